@@ -1,0 +1,1 @@
+"""The array core: pure JAX that follows its inputs' dtype and trusts what it is given."""

@@ -1,0 +1,1 @@
+solve = padded_size = None

@@ -1,0 +1,1 @@
+"""Analyses, studies and benchmarks. Run one with `python -m experiments.NAME`."""

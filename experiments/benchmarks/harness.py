@@ -1,0 +1,58 @@
+"""Timing, calling R, and printing results."""
+
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+
+def seconds(call: Callable[[], Any], repeats: int = 1) -> float:
+    """The median wall time of a call, until its arrays are ready."""
+    import jax  # not at the top, so that a peer's process does not carry JAX in its memory
+
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        jax.block_until_ready(call())
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+@cache
+def has_r(package: str) -> bool:
+    """Whether `Rscript` is on the PATH and can load this package."""
+    command = ["Rscript", "-e", f"library({package})"]
+    return bool(shutil.which("Rscript")) and subprocess.run(command, capture_output=True).returncode == 0
+
+
+def run_r(script: str, data: pd.DataFrame) -> list[float]:
+    """Run R code with `data` defined as a data frame, and return the numbers that it prints with `cat`."""
+    with tempfile.TemporaryDirectory() as folder:
+        data.to_csv(Path(folder, "data.csv"), index=False)
+        reading = 'options(digits = 12); data <- read.csv("data.csv", colClasses = "numeric")\n'
+        Path(folder, "peer.R").write_text(reading + script)
+        done = subprocess.run(["Rscript", "peer.R"], cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"R failed:\n{done.stderr}")
+    return [float("nan" if word == "NA" else word) for word in done.stdout.split()]
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """A Markdown table, with floats to three significant digits."""
+
+    def cell(value: Any) -> str:
+        if not isinstance(value, float):
+            return str(value)
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+    print("| " + " | ".join(header) + " |\n|" + "---|" * len(header))
+    for row in rows:
+        print("| " + " | ".join(map(cell, row)) + " |", flush=True)
+    print()

@@ -1,0 +1,40 @@
+"""How much memory a computation may still take."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import psutil
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+# By controller, for cgroup versions 2 and 1: the limit, the use, and the part of it that is only cache.
+_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+
+
+def available_memory() -> int:
+    """Bytes free on the default device. For a CPU that is the host's, within a container's limit."""
+    stats = jax.local_devices()[0].memory_stats()
+    if stats and "bytes_limit" in stats:
+        return stats["bytes_limit"] - stats["bytes_in_use"]
+    return max(0, min([psutil.virtual_memory().available, *_room_in_cgroups()]))
+
+
+def _room_in_cgroups() -> Iterator[int]:
+    """What is left under each Linux control group that holds this process. psutil sees none of them."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controller, name = line.split(":", 2)
+        if controller not in _FILES:
+            continue
+        limit, used, cache = _FILES[controller]
+        group = Path(name.lstrip("/"))
+        for folder in (_CGROUPS / controller / level for level in (group, *group.parents)):
+            try:
+                stats = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
+                room = int((folder / limit).read_text()) - int((folder / used).read_text())
+            except (OSError, ValueError):  # the group is not mounted here, or its limit is "max"
+                continue
+            yield room + int(stats.get(cache, 0))

@@ -1,0 +1,3 @@
+from jaxrbf.cli import main
+
+main(prog_name="jaxrbf")

@@ -1,0 +1,124 @@
+"""What a column of text means: numbers, dates or labels. Nothing ambiguous is guessed.
+
+A table may say how its text is written, in `attrs["decimal"]` and `attrs["date_format"]`.
+"""
+
+import re
+import warnings
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+_NO_VALUE = {"na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>"}  # in a column of numbers or dates
+_MINUS = "\N{MINUS SIGN}"
+_DIGITS = r"[.,]?\d[\d.,'\N{RIGHT SINGLE QUOTATION MARK}\s]*(?:[eE][-+]?\d+)?"
+_NUMBER_LIKE = rf"[-+{_MINUS}(<>=~'$€£¥\s]*{_DIGITS}[-%$€£¥)\s]*"
+_WITH_UNIT = rf"[-+{_MINUS}]?{_DIGITS}[^\d]{{1,8}}|[A-Z]{{3}}\s{_DIGITS}"
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE_LIKE = (
+    r"(?i)(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\s?\d\d?[-/.]\s?\d\d(?:\d\d)?"
+    rf"|(?:[a-z]+,?\s)?(?:\d\d?\w*[-.\s]+{_MONTH}|{_MONTH}\.?\s\d\d?\w*)[-.,\s]+\d\d(?:\d\d)?)(?:[T,\s].*)?"
+)
+_CLOCK = r"\d+:\d\d(?::\d\d(?:\.\d+)?)?"
+_MOST_DOSES = 12  # "10 mg" and "20 mg" are labels, but more such values than this are measurements
+
+
+class Cells:
+    """A column as its distinct texts, so that each is looked at once."""
+
+    def __init__(self, values: pd.Series) -> None:
+        self.values = values
+        try:
+            self.codes, distinct = pd.factorize(values)
+        except TypeError:
+            raise TypeError(
+                f"In column {values.name!r}, each argument must be a string or a number."
+            ) from None
+        self.texts = pd.Series([label(value) for value in distinct], dtype=object)
+        self.absent = (self.texts.isin(MISSING) | self.texts.str.lower().isin(_NO_VALUE)).to_numpy()
+
+    def meaning(self) -> str:
+        """'date', 'duration', 'number' or 'label'. A few stray cells do not change it."""
+        for meaning, pattern in (("date", _DATE_LIKE), ("duration", _CLOCK), ("number", _NUMBER_LIKE)):
+            if self._mostly(pattern):
+                return meaning
+        measured = len(self.texts) > _MOST_DOSES and self._mostly(_WITH_UNIT)
+        return "number" if measured or self.absent.all() else "label"
+
+    def numbers(self) -> np.ndarray:
+        texts = self.texts.str.replace(_MINUS, "-")
+        decimal = self.values.attrs.get("decimal", ".")
+        if decimal != ".":
+            texts = texts.str.translate(str.maketrans(decimal + ".", "." + decimal))
+        texts = texts.replace({"True": "1", "False": "0"})
+        numbers = pd.to_numeric(texts, errors="coerce").to_numpy(np.float64)
+        if (unread := np.isnan(numbers) & ~self.absent).any():
+            comma = decimal == "." and re.fullmatch(r"[-+]?[\d.]*,\d+(?:[eE].*)?", texts[np.argmax(unread)])
+            advice = "If the comma marks decimals, say so (--decimal ,); if thousands, remove it. "
+            self.refuse(
+                unread,
+                f"is not a plain number. {advice if comma else 'Correct it, or empty the cell. '}"
+                "A column of categories goes in factor().",
+            )
+        return self.spread(numbers)
+
+    def dates(self) -> pd.Series:
+        """In UTC where the text has offsets."""
+        texts = self.texts.mask(self.absent)
+        zoned = texts.str.contains(r":\d\d(?:\.\d+)?\s?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$", na=False).to_numpy()
+        if zoned.any() and (naive := ~zoned & ~self.absent).any():
+            self.refuse(naive, "has no time zone, while other rows have one.")
+        readings = [
+            pd.to_datetime(texts, format=form, errors="coerce", utc=bool(zoned.any()))
+            for form in self._date_formats()
+        ]
+        unread = [reading.isna().to_numpy() & ~self.absent for reading in readings]
+        whole = [reading for reading, failed in zip(readings, unread, strict=True) if not failed.any()]
+        advice = "Write dates as 2024-12-31, or give their format (--date-format %d/%m/%Y)."
+        if not whole:
+            self.refuse(min(unread, key=np.sum), f"cannot be read as a date. {advice}")
+        for other in whole[1:]:
+            if (differs := (other != whole[0]).to_numpy() & ~self.absent).any():
+                self.refuse(differs, f"may have the day or the month first. {advice}")
+        return pd.Series(whole[0].array.take(self.codes, allow_fill=True))
+
+    def durations(self) -> pd.Series:
+        texts = self.texts.mask(self.absent).str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
+        durations = pd.to_timedelta(texts.where(texts.str.contains(":", na=False)), errors="coerce")
+        if (unread := durations.isna().to_numpy() & ~self.absent).any():
+            self.refuse(unread, "is not a time such as 13:30 or 13:30:15.")
+        return pd.Series(durations.array.take(self.codes, allow_fill=True))
+
+    def spread(self, numbers: np.ndarray) -> np.ndarray:
+        """From one number per distinct text to one per row, NaN where the cell is missing."""
+        return np.append(numbers, np.nan)[self.codes]
+
+    def refuse(self, bad: np.ndarray, complaint: str) -> NoReturn:
+        first = int(np.argmax(bad))
+        row = self.values.index[np.argmax(self.codes == first)]
+        raise ValueError(f"Column {self.values.name!r}, row {row}: {self.texts[first]!r} {complaint}")
+
+    def _mostly(self, pattern: str) -> bool:
+        """Whether half of the distinct texts match, or half of the rows."""
+        matches = self.texts.str.fullmatch(pattern).to_numpy(bool)[~self.absent]
+        counts = np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:][~self.absent]
+        return bool(matches.any() and (matches.mean() >= 0.5 or counts[matches].sum() >= counts.sum() / 2))
+
+    def _date_formats(self) -> list[str]:
+        if given := self.values.attrs.get("date_format"):
+            return [given]
+        # A year in front is always followed by the month.
+        examples = [text for text in self.texts[~self.absent][:20] if not text[:4].isdigit()]
+        with warnings.catch_warnings(action="ignore"):
+            guesses = {guess_datetime_format(text, first) for text in examples for first in (False, True)}
+        return ["ISO8601", *sorted(guess for guess in guesses if guess and "%d" in guess)]
+
+
+def label(value: Any) -> str:
+    """A cell as text, the same whether a whole number was stored as 5 or as 5.0."""
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    return str(value).strip()

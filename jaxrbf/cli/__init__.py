@@ -1,0 +1,11 @@
+"""The `jaxrbf` command. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import click
+
+from jaxrbf.cli.reporting import PlainGroup
+
+
+@click.group(cls=PlainGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="jaxrbf")
+def main() -> None:
+    """Robust additive models. Try: jaxrbf fit airquality "Ozone ~ Solar.R + Wind + Temp" """

@@ -1,0 +1,51 @@
+"""The DATA argument of every command, and the options that say how its file is written."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from jaxrbf.tables import Reading
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "sep": {
+        "metavar": "CHAR",
+        "help": "Field separator, or 'tab' or 'space'.  [default: comma; tab for .tsv]",
+    },
+    "decimal": {"metavar": "CHAR", "default": ".", "help": "Decimal mark.  [default: point]"},
+    "encoding": {"metavar": "NAME", "default": "utf-8", "show_default": True, "help": "Text encoding."},
+    "skip": {"metavar": "LINES", "type": click.IntRange(0), "default": 0, "help": "Lines above the header."},
+    "sheet": {"metavar": "NAME", "help": "Sheet of a workbook.  [default: the first]"},
+    "date_format": {"metavar": "FORMAT", "help": "How dates are written, such as %d/%m/%Y."},
+}
+
+
+def reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options, and hand them to the command as one argument, `reading`."""
+
+    @wraps(command)
+    def gathered(**arguments: Any) -> None:
+        from jaxrbf.tables import Reading
+
+        reading = Reading(**{name: arguments.pop(name) for name in _OPTIONS})
+        command(reading=reading, **arguments)
+
+    decorated: Callable[..., None] = gathered
+    for name, settings in reversed(_OPTIONS.items()):
+        decorated = click.option("--" + name.replace("_", "-"), **settings)(decorated)
+    return decorated
+
+
+def read_data(source: str, reading: "Reading", verbatim: bool = False) -> "pd.DataFrame":
+    """A file, or the bundled data of that name."""
+    from jaxrbf import datasets
+    from jaxrbf.tables import read_table
+
+    if source == "airquality" and not Path(source).is_file():
+        return read_table(Path(datasets.__file__).with_name(f"{source}.csv"), verbatim=verbatim)
+    return read_table(source, reading, verbatim)

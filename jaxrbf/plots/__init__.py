@@ -1,0 +1,1 @@
+"""Pictures of data and fits. Each function returns a matplotlib figure."""

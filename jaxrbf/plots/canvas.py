@@ -1,0 +1,75 @@
+"""What all plots share: panels, colours, literal labels, and points that turn into a density."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.figure import Figure
+
+from jaxrbf.atomic import atomic_write
+
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+CURVE, OTHER, OUTLIER, POINT = "#0072B2", "#009E73", "#D55E00", "#777777"
+MOST_POINTS = 5000
+_DENSITY = LinearSegmentedColormap.from_list("density", ["#E4E4E4", "#444444"])
+_CELLS = 120
+
+
+def panels(count: int, columns: int = 3, size: tuple[float, float] = (3.8, 3.3)) -> tuple[Figure, list[Axes]]:
+    columns = 2 if (count, columns) == (4, 3) else min(count, columns)
+    rows = math.ceil(count / columns)
+    figure = plt.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def literal(text: Any) -> str:
+    """Keep matplotlib from reading the text between two dollar signs as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def points(panel: Axes, x: np.ndarray, y: np.ndarray, outliers: np.ndarray | None = None) -> None:
+    """A scatter plot, or a density where there are too many points to see. Outliers are marked on it."""
+    marked = np.zeros(len(x), bool) if outliers is None else outliers
+    if len(x) <= MOST_POINTS:
+        size = 14 if len(x) < 500 else 4
+        panel.scatter(x[~marked], y[~marked], s=size, color=POINT, alpha=0.55, linewidths=0)
+    elif not marked.all():
+        _density(panel, x[~marked], y[~marked])
+    if marked.any():
+        shown = np.flatnonzero(marked)
+        shown = shown[:: math.ceil(len(shown) / (MOST_POINTS / 5))]
+        label = "outlier" if len(shown) == marked.sum() else f"outliers ({len(shown):,} of {marked.sum():,})"
+        size = 24 if len(shown) < 100 else 6
+        panel.scatter(
+            x[shown], y[shown], s=size, color=OUTLIER, marker="x", linewidths=size / 20, label=label
+        )
+
+
+def save_figure(figure: Figure, path: str | Path, dpi: int = 130) -> None:
+    """Write the figure, in the format of the path's suffix, and close it."""
+    with atomic_write(Path(path)) as file:
+        figure.savefig(file, format=Path(path).suffix[1:], dpi=dpi)
+    plt.close(figure)
+
+
+def _density(panel: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    (column, x_edges), (row, y_edges) = _cells(x), _cells(y)
+    counts = np.bincount(row * _CELLS + column, minlength=_CELLS**2).reshape(_CELLS, _CELLS)
+    mesh = panel.pcolormesh(x_edges, y_edges, np.ma.masked_equal(counts, 0), cmap=_DENSITY, norm=LogNorm())
+    mesh.set_rasterized(True)
+    mesh.sticky_edges.x.clear()
+    mesh.sticky_edges.y.clear()
+
+
+def _cells(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's cell, by arithmetic: `np.histogram2d` would search for it."""
+    low, width = values.min(), np.ptp(values) or 1.0
+    index = np.minimum(((values - low) * (_CELLS / width)).astype(np.intp), _CELLS - 1)
+    return index, np.linspace(low, low + width, _CELLS + 1)

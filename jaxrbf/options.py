@@ -37,6 +37,11 @@ def check_positive(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a positive number, not {value!r}.")
 
 
+def check_whole(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
+
+
 def per_term(name: str, value: Any, terms: int) -> np.ndarray:
     """One number for each term, from one for all or a sequence."""
     try:
@@ -70,8 +75,7 @@ class Options:
             check_positive("tuning", self.tuning)
         if self.scale is not None and not is_traced(self.scale):
             check_positive("scale", self.scale)
-        if not isinstance(self.max_iter, Integral) or self.max_iter < 1:
-            raise ValueError(f"max_iter must be a whole number from 1 up, not {self.max_iter!r}.")
+        check_whole("max_iter", self.max_iter, 1)
 
     def settings(self, terms: int, bandwidth_given: bool, resolution: int) -> Settings:
         kinds = self.kinds(terms)

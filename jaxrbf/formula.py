@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,14 +29,19 @@ class Formula:
     others: bool  # whether a dot asks for every other column
     removed: tuple[str, ...]
 
-    def select(self, data: Any) -> tuple[pd.DataFrame, pd.Series, dict[str, str]]:
-        """The covariates, the response and the kinds that the formula forces, under the data's names."""
+    def select(
+        self, data: Any, reserved: Collection[Any] = ()
+    ) -> tuple[pd.DataFrame, pd.Series, dict[str, str]]:
+        """The covariates, the response and the kinds that the formula forces, under the data's names.
+
+        A dot leaves out the `reserved` columns.
+        """
         frame = as_frame(data)
         named = [self.response, *self.terms, *self.removed]
         label = dict(zip(named, find_columns(named, frame.columns), strict=True))
         chosen = [label[name] for name in self.terms if name not in self.removed]
         if self.others:
-            rest = [column for column in frame.columns if column not in label.values()]
+            rest = [column for column in frame.columns if column not in (*label.values(), *reserved)]
             if unnamed := [column for column in rest if _UNNAMED.fullmatch(str(column))]:
                 warnings.warn(f"The dot leaves out the columns with no header: {unnamed}.", stacklevel=3)
             wanted = {*chosen, *rest} - {*unnamed}

@@ -103,8 +103,8 @@ def _read_workbook(path: Path, reading: Reading, verbatim: bool) -> pd.DataFrame
     try:
         with pd.ExcelFile(path, engine="calamine") as book:
             sheets = book.sheet_names
-            cells = book.parse(
-                reading.sheet or 0, header=None, dtype=object, keep_default_na=False, na_values=MISSING
+            cells = pd.read_excel(
+                book, reading.sheet or 0, header=None, dtype=object, keep_default_na=False, na_values=MISSING
             )
     except (CalamineError, ValueError) as error:
         raise ValueError(f"{path} cannot be read as a workbook: {error}") from None

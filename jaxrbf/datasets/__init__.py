@@ -12,5 +12,18 @@ def airquality() -> pd.DataFrame:
     Fahrenheit. The data are from the New York State Department of Conservation and the National
     Weather Service (Chambers, Cleveland, Kleiner and Tukey 1983), as R's `datasets` package has them.
     """
-    with (files(__name__) / "airquality.csv").open("rb") as file:
+    return _read("airquality")
+
+
+def penguins() -> pd.DataFrame:
+    """Sizes of 344 penguins of three species on three Antarctic islands, 2007 to 2009.
+
+    Collected by Kristen Gorman and the Palmer Station Long Term Ecological Research Program (Gorman,
+    Williams and Fraser 2014), and published under CC0 by Horst, Hill and Gorman as `palmerpenguins`.
+    """
+    return _read("penguins")
+
+
+def _read(name: str) -> pd.DataFrame:
+    with (files(__name__) / f"{name}.csv").open("rb") as file:
         return pd.read_csv(file)

@@ -1,0 +1,116 @@
+import csv
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxrbf.tables import Reading, read_table, refuse_overwrite, write_csv
+
+CLEAN = "x,site,y\n1.5,Zürich,2\n2.5,None,\n3.5,Bern,4\n"
+EXPECTED = pd.DataFrame({"x": [1.5, 2.5, 3.5], "site": ["Zürich", "None", "Bern"], "y": [2, np.nan, 4]})
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def assert_expected(frame):
+    pd.testing.assert_frame_equal(frame.reset_index(drop=True), EXPECTED, check_dtype=False)
+
+
+def written(folder, content, name="data.csv"):
+    path = folder / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (CLEAN, {}),
+        (CLEAN.encode("utf-8-sig"), {}),
+        (CLEAN.replace("\n", "\r\n"), {}),
+        (CLEAN.replace("\n", "\n\n"), {}),
+        (CLEAN.replace("2\n", "2\n,,\n") + ",,\n", {}),
+        (CLEAN.replace("\n", ",,\n"), {}),
+        (CLEAN.replace(",", ", "), {}),
+        (CLEAN.replace(",\n", ",n/a\n"), {}),
+        (EUROPEAN, {"sep": ";", "decimal": ","}),
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.replace(",", "\t").encode("utf-16"), {"encoding": "utf-16", "sep": "tab"}),
+        ("Survey\n\n" + CLEAN, {"skip": 2}),
+    ],
+)
+def test_text_files_as_people_save_them(tmp_path, content, options):
+    assert_expected(read_table(written(tmp_path, content), Reading(**options)))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (EUROPEAN, "--sep ';', and --decimal ,"),
+        (CLEAN.replace(",", "\t"), "--sep tab"),
+        (CLEAN.encode("cp1252"), "--encoding"),
+        (CLEAN.encode("utf-16"), "--encoding"),
+        ("Survey\n" + CLEAN, "--skip"),
+        ("Survey,,\n" + CLEAN, "starts with 'Survey'.*--skip"),
+        (CLEAN.replace("1.5", "1,5"), "more fields"),
+        (CLEAN.replace("3.5", "3,5"), "line 4"),
+        ("", "is empty"),
+        ("x,y\n", "no rows"),
+    ],
+)
+def test_a_file_that_cannot_be_read_names_the_cause(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        read_table(written(tmp_path, content))
+
+
+def test_other_formats(tmp_path):
+    EXPECTED.to_parquet(tmp_path / "data.parquet")
+    EXPECTED.to_excel(tmp_path / "data.xlsx", index=False, startrow=1, startcol=1)
+    written(tmp_path, CLEAN.replace(",", "\t"), "data.TSV")
+    for path in tmp_path.iterdir():
+        assert_expected(read_table(path))
+
+
+def test_a_workbook_with_a_title_and_two_sheets(tmp_path):
+    path = tmp_path / "data.xlsx"
+    with pd.ExcelWriter(path) as book:
+        EXPECTED.to_excel(book, sheet_name="titled", index=False, startrow=2)
+        book.sheets["titled"]["A1"] = "Survey"
+        EXPECTED.to_excel(book, sheet_name="plain", index=False)
+    with pytest.warns(UserWarning, match="--sheet"), pytest.raises(ValueError, match="--skip 2"):
+        read_table(path)
+    assert_expected(read_table(path, Reading(sheet="titled", skip=2)))
+    assert_expected(read_table(path, Reading(sheet="plain")))
+
+
+@pytest.mark.parametrize("name", ["data.xlsx", "data.parquet"])
+def test_a_file_that_is_not_what_its_name_says(tmp_path, name):
+    with pytest.raises(ValueError, match="cannot be read as"):
+        read_table(written(tmp_path, CLEAN, name))
+
+
+def test_a_repeated_name_is_not_renamed(tmp_path):
+    assert list(read_table(written(tmp_path, "x,x,y\n1,2,3\n"))) == ["x", "x", "y"]
+
+
+def test_verbatim_keeps_spelling_and_empty_rows(tmp_path):
+    frame = read_table(written(tmp_path, "id,x\n007,1.50\n,\n008,2\n"), verbatim=True)
+    assert frame.fillna("").to_numpy().tolist() == [["007", "1.50"], ["", ""], ["008", "2"]]
+    assert len(read_table(written(tmp_path, "x\n1\n\n2\n"), verbatim=True)) == 3
+
+
+def test_written_text_stays_text_in_a_spreadsheet(tmp_path):
+    texts = ["=1+1", "+a", "-b", "@c", " =d", "-1.5", "é"]
+    write_csv(pd.DataFrame({"=name": texts, "n": -1.0}), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_bytes().startswith(b"\xef\xbb\xbf")
+    with open(tmp_path / "out.csv", encoding="utf-8-sig", newline="") as file:
+        first, second = zip(*csv.reader(file), strict=True)
+    assert first == ("'=name", "'=1+1", "'+a", "'-b", "'@c", "' =d", "-1.5", "é")
+    assert second[1] == "-1.0"
+
+
+def test_an_input_is_not_overwritten_through_a_link(tmp_path):
+    source = written(tmp_path, CLEAN)
+    (tmp_path / "link.csv").symlink_to(source)
+    refuse_overwrite([tmp_path / "new.csv"], [source])
+    with pytest.raises(ValueError, match="would be overwritten"):
+        refuse_overwrite([tmp_path / "link.csv"], [source])

@@ -1,1 +1,5 @@
-solve = padded_size = None
+"""`method="rbf"`: robust local polynomials in which every window has its own robustness weights."""
+
+from jaxrbf.core.rbf.fit import MAX_ROWS, padded_size, refit, solve
+
+__all__ = ["MAX_ROWS", "padded_size", "refit", "solve"]

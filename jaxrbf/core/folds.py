@@ -1,0 +1,39 @@
+"""Refitting without some rows. A fold is a vector of counts, not a new shape."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jaxrbf.core.problem import Rows, Settings, Solution
+
+Solve = Callable[[Rows, Array | None, Array | None, Settings], Solution]
+
+
+class Refits(NamedTuple):
+    fitted: Float[Array, "folds rows"]  # NaN where a fit cannot predict a row
+    converged: Bool[Array, "folds"]
+
+
+def map_folds(function: Callable[[Any], Any], folds: Any) -> Any:
+    """Side by side on an accelerator. On a CPU in turn, so that each stops on its own and stays in cache."""
+    return lax.map(function, folds) if jax.default_backend() == "cpu" else jax.vmap(function)(folds)
+
+
+def refit_each(
+    solve: Solve,
+    rows: Rows,
+    counts: Float[Array, "folds rows"],
+    bandwidth: Float[Array, "terms"],
+    scale: Float[Array, ""] | None,
+    settings: Settings,
+) -> Refits:
+    """For a method that shares no work between its folds."""
+
+    def refit(count: Float[Array, "rows"]) -> Refits:
+        solution = solve(rows._replace(count=count), bandwidth, scale, settings)
+        return Refits(solution.intercept + solution.curves.components(rows.x).sum(axis=1), solution.converged)
+
+    return map_folds(refit, counts)

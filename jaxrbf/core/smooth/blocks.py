@@ -1,0 +1,73 @@
+"""Passes over the rows, one block at a time, so that nothing of the data's size is made on the way."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+_CPU_BLOCK = 8192  # a block's intermediate values stay in the cache
+_ACCELERATOR_BLOCK = 2**20  # few and long kernels
+_LANE_ROWS = 8192
+
+
+def padded_size(rows: int) -> int:
+    """Small sizes are 5 x 2^k, which keeps round numbers away from the steps. Large ones waste under 1/8."""
+    if rows <= 5120:
+        return 5 << max(5, ((rows - 1) // 5).bit_length())
+    step = max(_CPU_BLOCK, 1 << (rows.bit_length() - 4))
+    return -(-rows // step) * step
+
+
+def in_blocks(values: Array, fill: float = 0) -> Array:
+    """Cut the leading axis into blocks x rows."""
+    limit = _CPU_BLOCK if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK
+    blocks = -(-len(values) // limit)
+    rows = -(-len(values) // blocks)
+    padding = [(0, blocks * rows - len(values))] + [(0, 0)] * (values.ndim - 1)
+    return jnp.pad(values, padding, constant_values=fill).reshape(blocks, rows, *values.shape[1:])
+
+
+def fold(step: Callable[[Any, Any], Any], start: Any, blocks: Any) -> Any:
+    """`step(total, block)` over every block of a pytree."""
+    if len(jax.tree.leaves(blocks)[0]) == 1:
+        return step(start, jax.tree.map(lambda leaf: leaf[0], blocks))
+    return lax.scan(lambda total, block: (step(total, block), None), start, blocks)[0]
+
+
+def total(sums: Callable[[Any], Any], blocks: Any) -> Any:
+    """Add up `sums(block)`. Summing in two levels is what keeps long float32 sums accurate."""
+    sums = jax.jit(sums)  # traced once, though used twice
+    shapes = jax.eval_shape(sums, jax.tree.map(lambda leaf: leaf[0], blocks))
+    zeros = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
+    return fold(lambda so_far, block: jax.tree.map(jnp.add, so_far, sums(block)), zeros, blocks)
+
+
+def map_rows(function: Callable[[Array], Array], x: Array) -> Array:
+    """`function(x)`, for a function that treats each row on its own."""
+    if len(x) <= _CPU_BLOCK:
+        return function(x)
+    mapped = lax.map(function, in_blocks(x))
+    return mapped.reshape(-1, *mapped.shape[2:])[: len(x)]
+
+
+def bin_sums(index: Int[Array, "rows"], values: Float[Array, "rows *k"], bins: int) -> Float[Array, "bins *k"]:
+    """Sums by bin. A long block is dealt to lanes with bins of their own, so that few adds collide."""
+    lanes = -(-len(index) // _LANE_ROWS)
+    index = index + bins * (jnp.arange(len(index), dtype=index.dtype) % lanes)
+    sums = jnp.zeros((lanes * bins, *values.shape[1:]), values.dtype)
+    sums = sums.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+    return sums.reshape(lanes, bins, *values.shape[1:]).sum(axis=0)
+
+
+def take(table: Array, index: Array) -> Array:
+    """`table[index]` for indices known to be in range."""
+    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def column_sums(columns: list[Float[Array, "rows"]]) -> Float[Array, "columns"]:
+    """Several sums in one pass."""
+    zeros = [jnp.zeros((), column.dtype) for column in columns]
+    return jnp.stack(lax.reduce(columns, zeros, lambda a, b: [p + q for p, q in zip(a, b, strict=True)], (0,)))

@@ -1,0 +1,160 @@
+"""The rows as the sweeps see them: placed among each term's nodes, with y in standard units."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from jaxrbf.core.problem import Rows, Settings
+from jaxrbf.core.smooth.axes import Axis, lay_out
+from jaxrbf.core.smooth.blend import basis
+from jaxrbf.core.smooth.blocks import bin_sums, in_blocks, take, total
+from jaxrbf.core.smooth.curves import locate
+from jaxrbf.core.smooth.survey import Survey, survey
+
+NODES_PER_FUNCTION = 4
+PILOT_ROWS = 16384
+_TIED = (0.3, 0.9)  # a value of y with a share in this range is a floor or a code, and no guide to the scale
+
+
+class Block(NamedTuple):
+    """Some rows. Stacked along a leading axis, all of them."""
+
+    place: Float[Array, "terms rows"]  # a node's number, plus the share of the way to the next
+    y: Float[Array, "rows"]
+    count: Float[Array, "rows"]
+    prob: Float[Array, "rows"]
+    noise: Float[Array, "rows"]
+
+    @property
+    def mass(self) -> Float[Array, "rows"]:
+        return self.count / self.prob
+
+    @property
+    def information(self) -> Float[Array, "rows"]:
+        return self.mass / self.noise**2
+
+    def intervals(self, nodes: int) -> tuple[Array, Array]:
+        """Indices into a flattened terms x nodes table, and the shares."""
+        node = jnp.minimum(self.place.astype(jnp.int32), nodes - 2)
+        return node + nodes * jnp.arange(len(node), dtype=jnp.int32)[:, None], self.place - node
+
+    def read(self, table: Float[Array, "terms nodes"]) -> Float[Array, "rows"]:
+        """The sum of the tabulated curves at each row."""
+        index, share = self.intervals(table.shape[1])
+        flat, rise = table.ravel(), jnp.diff(table.ravel())
+        return sum((take(flat, i) + s * take(rise, i) for i, s in zip(index, share, strict=True)), jnp.zeros_like(self.y))
+
+    def bin(self, values: Float[Array, "rows"], nodes: int) -> Float[Array, "terms nodes"]:
+        """The transpose of `read`: each row's value is shared between its two nodes."""
+        index, share = self.intervals(nodes)
+        pairs = jnp.stack([(1 - share) * values, share * values], axis=-1)
+        sums = bin_sums(index.ravel(), pairs.reshape(-1, 2), len(index) * nodes)
+        return (sums[:, 0] + jnp.roll(sums[:, 1], 1)).reshape(-1, nodes)
+
+
+class Design(NamedTuple):
+    blocks: Block
+    axes: Axis  # stacked over the terms
+    lower: Float[Array, "terms"]
+    upper: Float[Array, "terms"]
+    centre: Float[Array, ""]  # y = centre + spread * blocks.y
+    spread: Float[Array, ""]
+    tied: Float[Array, ""]  # the value of blocks.y that the scale ignores, or NaN
+    density: Float[Array, "terms nodes"]  # each node's share of the information
+    information: Float[Array, ""]
+    count: Float[Array, ""]
+
+
+def is_kind(settings: Settings, kind: str) -> np.ndarray:
+    return np.array([each == kind for each in settings.kinds])
+
+
+def _standard_units(y: Survey) -> tuple[Array, Array]:
+    """The median, and the shortest span that holds half of the rows or, under heavy ties, more."""
+    quantiles = y.quantiles(jnp.linspace(0.001, 0.999, 17, dtype=y.values.dtype))
+    quantiles = jnp.concatenate([y.values[:1], quantiles, y.values[-1:]])
+    spans = quantiles[9:] - quantiles[:-9]
+    shortest = jnp.min(jnp.where(spans > 0, spans, jnp.inf))
+    return quantiles[9], jnp.where(jnp.isfinite(shortest), shortest, 1)
+
+
+def arrange(rows: Rows, settings: Settings) -> Design:
+    nodes = NODES_PER_FUNCTION * settings.resolution
+    x, y, count = in_blocks(rows.x), in_blocks(rows.y), in_blocks(rows.count)
+    surveys = survey(x, y, count)
+    of_x, of_y = (jax.tree.map(lambda leaf, part=part: leaf[part], surveys) for part in (slice(-1), -1))
+
+    warped = np.array(settings.warp or [1] * x.shape[2]) > 0
+    axes = jax.vmap(lay_out, (0, None, 0))(of_x, nodes, warped & is_kind(settings, "smooth"))
+    is_factor = is_kind(settings, "factor")
+    axes = axes._replace(
+        nodes=jnp.where(is_factor[:, None], jnp.arange(nodes), axes.nodes),
+        stranded=axes.stranded * ~is_factor,
+    )
+    if settings.loss != "squared" and (is_linear := is_kind(settings, "linear")).any():
+        # A line would pivot on a stranded row, whatever the loss.
+        count *= ~jnp.any(is_linear & ((x < axes.supported[:, 0]) | (x > axes.supported[:, 1])), axis=2)
+
+    def place(block: Array) -> Array:
+        index, share, _ = locate(axes.nodes, block)
+        return (index % nodes + jnp.clip(share, 0, 1)).T
+
+    centre, spread = _standard_units(of_y)
+    limit = jnp.sqrt(jnp.finfo(y.dtype).max) / 1e6
+    standard = jnp.clip((y - centre) / spread, -limit, limit)
+    commonest, share = of_y.commonest()
+    tied = jnp.where((share > _TIED[0]) & (share < _TIED[1]), (commonest - centre) / spread, jnp.nan)
+    blocks = Block(lax.map(place, x), standard, count, in_blocks(rows.prob, 1), in_blocks(rows.noise, 1))
+    binned = total(lambda block: block.bin(block.information, nodes), blocks)
+    information = binned[0].sum()
+    return Design(
+        blocks=blocks,
+        axes=axes,
+        lower=of_x.values[:, 0],
+        upper=of_x.values[:, -1],
+        centre=centre,
+        spread=spread,
+        tied=tied,
+        density=binned / information,
+        information=information,
+        count=of_y.below[-1],
+    )
+
+
+def bases(
+    design: Design, warp: Float[Array, "terms *warps"], settings: Settings
+) -> Float[Array, "terms *warps nodes size"]:
+    """Each term's basis at its nodes."""
+    size, axes = settings.resolution, design.axes
+    functions = jax.vmap(lambda axis, share: basis(axis.warped(share), axis.excess, size))(axes, warp)
+    for term, kind in enumerate(settings.kinds):
+        if kind == "factor":
+            functions = functions.at[term].set(jnp.eye(*functions.shape[-2:], dtype=warp.dtype))
+        elif kind == "linear":
+            start, end = axes.supported[term]
+            if settings.loss == "squared":
+                start, end = axes.nodes[term, 0], axes.nodes[term, -1]
+            line = (axes.nodes[term] - start) / jnp.where(end > start, end - start, 1)
+            functions = functions.at[term, ..., 0].set(0).at[term, ..., 2].set(line - 0.5)
+    return functions
+
+
+def pilot(design: Design) -> Block:
+    """One block that stands for all the rows, on which a large fit finds its start.
+
+    Rows are drawn systematically, and more often from thinly filled nodes, so that tails and rare
+    levels are not missed. Each one's `prob` makes up for its chance of being drawn.
+    """
+    rarity = 1 / (design.density + 1 / design.count)
+    chance = lax.map(lambda block: block.information * block.read(rarity), design.blocks)
+    ends = jnp.cumsum(chance.ravel())
+    step = ends[-1] / PILOT_ROWS
+    drawn = jnp.searchsorted(ends, (jnp.arange(PILOT_ROWS, dtype=ends.dtype) + 0.5) * step)
+    block, row = jnp.divmod(drawn, chance.shape[1])
+    rows = jax.tree.map(lambda leaf: leaf[block, ..., row].T[None], design.blocks)
+    used = rows.count > 0
+    return rows._replace(count=used.astype(ends.dtype), prob=jnp.where(used, chance[block, row] / step / rows.mass, 1))

@@ -1,0 +1,98 @@
+"""The way from a convex start to the loss that was asked for, and the scale that goes with each step."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float
+
+from jaxrbf.core.losses import HUBER, LOSSES, TUKEY
+from jaxrbf.core.problem import Settings
+from jaxrbf.core.scales import BREAKDOWN_TUNING
+
+import os
+_NEAR_ABSOLUTE = float(os.environ.get("K0", 0.3))  # Huber's constant for the start
+_STRICT = float(os.environ.get("K1", 3.0))  # Tukey's for the phase that sheds the outliers
+_SCALE_TUNING = float(os.environ.get("KS", 3.5))
+_FAR = 1e9  # residuals beyond this many scales count as this many, for a robust loss
+
+
+def normal_mean(function: object, tuning: float) -> float:
+    """The mean of a loss's `function` over the standard normal."""
+    u = np.linspace(-8, 8, 3201)
+    return float(np.average(function(u, tuning), weights=np.exp(-(u**2) / 2)))
+
+
+def _bisquare(u: np.ndarray, k: float) -> np.ndarray:
+    return np.maximum(1 - (u / k) ** 2, 0) ** 2
+
+
+_WEIGHTS = {"tukey": _bisquare, "huber": lambda u, k: k / np.maximum(np.abs(u), k), "squared": lambda u, k: 1 + 0 * u}
+
+
+def _second_moment(loss: str, tuning: float) -> float:
+    """E u^2 weight(u) at the normal, which equals E psi'(u)."""
+    return normal_mean(lambda u, k: u**2 * _WEIGHTS[loss](u, k), tuning)
+
+
+class Phase(NamedTuple):
+    convex: Bool[Array, ""]  # Huber's loss and the M-scale, in place of the settings' loss and the core scale
+    tuning: Float[Array, ""]
+    stiffness: Float[Array, ""]  # E psi' at the normal: with this on the penalty, a bandwidth means the same under every loss
+    scale_tuning: Float[Array, ""]
+    scale_moment: Float[Array, ""]  # the core's variance at the standard normal
+
+
+def phases(settings: Settings, dtype: jnp.dtype) -> Phase:
+    """All of them, stacked."""
+    steps = [("huber", _NEAR_ABSOLUTE, _STRICT), ("tukey", _STRICT, _STRICT)]
+    steps = steps[: {"squared": 0, "huber": 1, "tukey": 2}[settings.loss]]
+    steps.append((settings.loss, settings.tuning, _SCALE_TUNING))
+    table = [
+        (k, _second_moment(loss, k), c, _second_moment("tukey", c) / normal_mean(_bisquare, c))
+        for loss, k, c in steps
+    ]
+    return Phase(jnp.arange(len(steps)) < min(1, len(steps) - 1), *jnp.asarray(table, dtype).T)
+
+
+class Weighing(NamedTuple):
+    residual: Float[Array, "rows"]  # in scales
+    weight: Float[Array, "rows"]
+    curvature: Float[Array, "rows"]
+
+
+def weigh(residual: Float[Array, "rows"], phase: Phase, settings: Settings) -> Weighing:
+    loss = LOSSES[settings.loss]
+    u = residual if settings.loss == "squared" else jnp.clip(residual, -_FAR, _FAR)
+    return Weighing(
+        u,
+        jnp.where(phase.convex, HUBER.weight(u, phase.tuning), loss.weight(u, phase.tuning)),
+        jnp.where(phase.convex, HUBER.curvature(u, phase.tuning), loss.curvature(u, phase.tuning)),
+    )
+
+
+def scale_terms(u: Float[Array, "rows"], phase: Phase, settings: Settings) -> list[Float[Array, "rows"]]:
+    """Row terms a, b whose sums are equal at the right scale, and their derivatives in its logarithm.
+
+    The core scale makes the Tukey-weighted variance of the residuals that of a normal. Outliers have
+    no weight in it, so they do not inflate it as they do a MAD.
+    """
+    if settings.loss == "squared":
+        return [u**2, jnp.ones_like(u), -2 * u**2, jnp.zeros_like(u)]
+
+    def terms(u: Array) -> tuple[Array, Array]:
+        weight = TUKEY.weight(u, phase.scale_tuning)
+        a = jnp.where(phase.convex, TUKEY.rho(u, BREAKDOWN_TUNING), weight * u**2)
+        return a, jnp.where(phase.convex, 0.5, weight * phase.scale_moment)
+
+    values, slopes = jax.jvp(terms, (u,), (-u,))
+    return [*values, *slopes]
+
+
+def scale_factor(sums: Float[Array, "4"]) -> Float[Array, ""]:
+    """A guarded Newton step for the scale, from the sums of `scale_terms`."""
+    a, b = jnp.maximum(sums[:2], 1e-30)
+    slope = jnp.clip(sums[3] / b - sums[2] / a, 0.7, 2)
+    return jnp.exp(jnp.clip(jnp.log(a / b) / slope, -2, 1))

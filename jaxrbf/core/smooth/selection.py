@@ -1,0 +1,127 @@
+"""Automatic smoothness: each term takes the candidate with the best marginal likelihood.
+
+A penalty is a normal prior on the curve, so a candidate's score is its penalised sum of squares plus
+the log determinant of its system. The data are the pseudo-responses curve + psi / mean psi', whose
+errors are near normal whatever the rows' are. The systems depend on x alone and are factored once.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+from jaxtyping import Float, Int
+
+from jaxrbf.core.problem import Settings
+from jaxrbf.core.smooth import blend
+from jaxrbf.core.smooth.design import Design, bases
+from jaxrbf.core.smooth.smoothing import WIDE, Smoothing, by_kind, gram, ridge
+
+import os
+_WARPS = (0.0, float(os.environ.get("WARP", 0.6)))
+_RATIO = float(os.environ.get("RATIO", 1.3))  # between neighbouring bandwidths
+_WIDEST = 1.5
+# Costs, in units of -2 log likelihood.
+_POWER_COST = float(os.environ.get("POWER", 4.0))  # of each unpenalised power, which has no prior to charge for it
+_WARP_COST = float(os.environ.get("WCOST", 3.0))
+_NEGLIGIBLE = 3e-3  # eigenvalues of a smoother below this are left out of its score
+_RANKS = (12, 32)  # candidates are factored in groups of these sizes, and one of the basis's
+
+
+class _Group(NamedTuple):
+    roots: np.ndarray  # candidates x size x rank: R with R R' = S
+    penalty: np.ndarray  # candidates x rank: 1 - the eigenvalues
+
+
+class _Ladder(NamedTuple):
+    share: np.ndarray
+    degree: np.ndarray
+    smoother: np.ndarray
+    cost: np.ndarray
+    groups: list[_Group]
+
+
+@cache
+def _ladder(size: int, degrees: tuple[int, ...] | None) -> _Ladder:
+    pairs = [(WIDE, 0)] if degrees is None else []
+    for degree in (1, 2) if degrees is None else degrees:
+        least = blend.finest(size) * max(1, (degree + 1) / 2)
+        pairs += [(WIDE, degree)] + [(np.exp(h), degree) for h in np.arange(*np.log([least, _WIDEST, _RATIO]))]
+    smoothers = np.array([blend.smoother(np.float64(h), degree, size, np) for h, degree in pairs])
+    values, vectors = (part[..., ::-1] for part in np.linalg.eigh(smoothers))
+    values = np.clip(values, 0, 1)
+    ranks = np.array([*_RANKS, size])
+    rank = ranks[np.searchsorted(ranks, np.sum(values > _NEGLIGIBLE, axis=1))]
+    share, degree = np.array(pairs).T
+    penalty = np.where(np.arange(size) <= degree[:, None] + 1, 0, np.maximum(1 - values, 1e-14))
+    prior = np.log(np.where((penalty > 0) & (np.arange(size) < rank[:, None]), penalty, 1)).sum(axis=1)
+    # The last part settles exact ties, as under a binary covariate, for the wider bandwidth.
+    cost = _POWER_COST * degree - prior - 1e-3 * np.log(share)
+    roots = vectors * np.sqrt(values)[:, None, :]
+    groups = [_Group(roots[rank == r, :, :r], penalty[rank == r, :r]) for r in np.unique(rank)]
+    order = np.argsort(rank, kind="stable")
+    return _Ladder(share[order], degree[order].astype(np.int32), smoothers[order], cost[order], groups)
+
+
+class Selector:
+    """A choice is one index per term into its warps x candidates."""
+
+    def __init__(self, design: Design, settings: Settings) -> None:
+        self.design, self.settings = design, settings
+        dtype, terms = design.density.dtype, len(settings.kinds)
+        degrees = None if settings.degree is None else tuple(sorted(set(settings.degree)))
+        self.ladder = ladder = _ladder(settings.resolution, degrees and tuple(sorted({0, *degrees})))
+        warps = np.tile(_WARPS, (terms, 1)) if settings.warp is None else np.array(settings.warp)[:, None]
+        self.warps = jnp.asarray(warps, dtype)
+        self.functions = bases(design, self.warps, settings)
+
+        grams = gram(self.functions, design.density[:, None])
+        self.groups = [_Group(*(part.astype(dtype) for part in group)) for group in ladder.groups]
+        self.factors = []
+        for roots, penalty in self.groups:
+            system = jnp.einsum("cir,twicq->twcrq", roots, jnp.einsum("twij,cjq->twicq", grams, roots))
+            system += jnp.eye(penalty.shape[1], dtype=dtype) * (penalty + ridge(system))[:, None]
+            self.factors.append(lax.linalg.cholesky(system, symmetrize_input=False))
+        logs = [2 * jnp.log(jnp.diagonal(factor, axis1=3, axis2=4)).sum(axis=3) for factor in self.factors]
+        cost = (ladder.cost + _WARP_COST * np.arange(warps.shape[1])[:, None]).astype(dtype)
+
+        most = design.axes.distinct[:, None] - 1
+        allowed = ladder.degree <= most
+        if settings.degree is not None:
+            wanted = np.array(settings.degree)[:, None]
+            allowed = ladder.degree == jnp.where(wanted <= most, wanted, 0)
+        self.cost = jnp.where(allowed[:, None], jnp.concatenate(logs, axis=2) + cost, jnp.inf)
+
+    def choose(
+        self, curves: Float[Array, "terms nodes"], pull: Float[Array, "terms nodes"], variance: Float[Array, ""]
+    ) -> Int[Array, "terms"]:
+        """`pull` is density x (pseudo-response - curve), and `variance` that of a mean of all of them."""
+        density = self.design.density
+        target = jnp.einsum("twns,tn->tws", self.functions, density * curves + pull)
+        coefficients, penalties = [], []
+        for (roots, penalty), factor in zip(self.groups, self.factors, strict=True):
+            solved = cho_solve((factor, True), jnp.einsum("csr,tws->twcr", roots, target)[..., None])[..., 0]
+            coefficients.append(jnp.einsum("csr,twcr->twcs", roots, solved))
+            penalties.append(jnp.sum(penalty * solved**2, axis=3))
+        # Sums of squares are taken from the present curve, where they do not cancel.
+        moves = jnp.einsum("twcs,twns->twcn", jnp.concatenate(coefficients, 2), self.functions)
+        moves -= curves[:, None, None]
+        squares = jnp.sum(moves * (density[:, None, None] * moves - 2 * pull[:, None, None]), axis=3)
+        scores = (squares + jnp.concatenate(penalties, axis=2)) / variance + self.cost
+        scores = jnp.where(jnp.isnan(scores), jnp.inf, scores)
+        smooth = np.array(self.settings.kinds) == "smooth"
+        return (jnp.argmin(scores.reshape(len(scores), -1), axis=1) * smooth).astype(jnp.int32)
+
+    def smoothing(self, choice: Int[Array, "terms"]) -> Smoothing:
+        warp, candidate = jnp.divmod(choice, len(self.ladder.share))
+        term, dtype = jnp.arange(len(choice)), self.warps.dtype
+        chosen = Smoothing(
+            share=jnp.asarray(self.ladder.share, dtype)[candidate],
+            degree=jnp.asarray(self.ladder.degree)[candidate],
+            warp=self.warps[term, warp],
+            functions=self.functions[term, warp],
+            smoother=jnp.asarray(self.ladder.smoother, dtype)[candidate],
+        )
+        return by_kind(chosen, self.settings)

@@ -1,0 +1,115 @@
+"""A column's distribution in linear time, since sorting is slow.
+
+The cells of the histogram widen geometrically away from a centre and remember their least and
+greatest value, so that neither a wild value nor a long tail costs any resolution.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+from jaxrbf.core.smooth.blocks import bin_sums, fold
+
+_BITS, _OCTAVES = 4, 32  # 2^4 cells for each halving of the distance to the centre
+_SIDE = _OCTAVES << _BITS
+_CELLS = 2 * _SIDE - 1
+_CROWDED = 0.12  # a cell of unequal values with more of the rows than this is looked at again
+_OFF_GRID = 0.9876543  # keeps whole numbers away from the cells' edges, where rounding would decide
+
+
+class Survey(NamedTuple):
+    """A distribution function, linear between its points: two for each cell."""
+
+    values: Float[Array, "points"]
+    below: Float[Array, "points"]  # the count of rows up to each value
+
+    def quantiles(self, levels: Float[Array, "levels"]) -> Float[Array, "levels"]:
+        target = levels * self.below[-1]
+        upper = jnp.clip(jnp.sum(self.below < target[:, None], axis=1), 1, len(self.below) - 1)
+        rows = self.below[upper] - self.below[upper - 1]
+        share = (target - self.below[upper - 1]) / jnp.where(rows > 0, rows, 1)
+        return self.values[upper - 1] + share * (self.values[upper] - self.values[upper - 1])
+
+    def distinct(self) -> Int[Array, ""]:
+        """A lower bound on the number of distinct values."""
+        return 1 + jnp.sum(jnp.diff(self.values) > 0)
+
+    def commonest(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        """The value that most rows share, and their share."""
+        tied = jnp.where(jnp.diff(self.values) == 0, jnp.diff(self.below), 0)
+        return self.values[jnp.argmax(tied)], jnp.max(tied) / self.below[-1]
+
+
+class _Histogram(NamedTuple):
+    count: Float[Array, "columns cells"]
+    least: Float[Array, "columns cells"]
+    greatest: Float[Array, "columns cells"]
+
+
+class _Search(NamedTuple):
+    histogram: _Histogram
+    centre: Float[Array, "columns"]
+    reach: Float[Array, "columns"]
+    effort: Float[Array, ""]
+
+
+def _cells(values: Float[Array, "rows columns"], centre: Array, reach: Array) -> Int[Array, "rows columns"]:
+    """A float's leading bits are a piecewise linear logarithm, and far cheaper than a true one."""
+    offset = (values - centre) * (_OFF_GRID / reach)
+    bits = lax.bitcast_convert_type(jnp.abs(offset).astype(jnp.float32), jnp.int32)
+    ring = jnp.clip((bits >> (23 - _BITS)) - (127 << _BITS) + _SIDE, 0, _SIDE - 1)
+    first = _CELLS * jnp.arange(values.shape[1], dtype=jnp.int32)
+    return first + _SIDE - 1 + jnp.where(offset < 0, -ring, ring)
+
+
+def _columns(x: Array, y: Array) -> Array:
+    return jnp.concatenate([x, y[:, None]], axis=1)
+
+
+def survey(
+    x: Float[Array, "blocks rows terms"], y: Float[Array, "blocks rows"], count: Float[Array, "blocks rows"]
+) -> Survey:
+    """The surveys of x's columns and then y, stacked."""
+    columns = x.shape[2] + 1
+    blocks = lax.stop_gradient((x, y, count))
+    far = jnp.full((columns, _CELLS), jnp.inf, x.dtype)
+    empty = _Histogram(jnp.zeros_like(far), far, -far)
+
+    def widen(span: tuple[Array, Array], block: tuple[Array, ...]) -> tuple[Array, Array]:
+        values, used = _columns(*block[:2]), block[2][:, None] > 0
+        least = jnp.min(jnp.where(used, values, jnp.inf), axis=0)
+        return jnp.minimum(span[0], least), jnp.maximum(span[1], jnp.where(used, values, -jnp.inf).max(axis=0))
+
+    def look(search: _Search) -> _Search:
+        def add(so_far: _Histogram, block: tuple[Array, ...]) -> _Histogram:
+            values, rows = _columns(*block[:2]), jnp.repeat(block[2], columns)
+            cells, values = _cells(values, search.centre, search.reach).ravel(), values.ravel()
+            ends = jnp.where(rows[:, None] > 0, jnp.stack([values, -values], axis=1), jnp.inf)
+            before = jnp.stack([so_far.least.ravel(), -so_far.greatest.ravel()], axis=1)
+            ends = before.at[cells].min(ends, mode="promise_in_bounds").reshape(*far.shape, 2)
+            counts = bin_sums(cells, rows, far.size).reshape(far.shape)
+            return _Histogram(so_far.count + counts, ends[..., 0], -ends[..., 1])
+
+        found = fold(add, empty, blocks)
+        unequal = jnp.where(found.greatest > found.least, found.count, 0)
+        crowded = unequal.max(axis=1) > _CROWDED * found.count.sum(axis=1)
+        cell = jnp.arange(columns), jnp.argmax(unequal, axis=1)
+        # A crowd in the innermost cell calls for a closer look, which may take many rounds.
+        zoom = crowded & (cell[1] == _SIDE - 1)
+        centre = jnp.where(crowded & ~zoom, found.least[cell], search.centre)
+        reach = jnp.where(zoom, 256 * (found.greatest - found.least)[cell], search.reach)
+        effort = jnp.where(zoom.any(), 0.05, jnp.where(crowded.any(), 1, jnp.inf))
+        return _Search(found, centre, reach, search.effort + effort.astype(x.dtype))
+
+    least, greatest = fold(widen, (far[:, 0], -far[:, 0]), blocks)
+    start = _Search(empty, least, jnp.where(greatest > least, greatest - least, 1), jnp.zeros((), x.dtype))
+    found = lax.while_loop(lambda search: search.effort < 4, look, start).histogram
+
+    upper = jnp.maximum(lax.cummax(found.greatest, axis=1), least[:, None])
+    lower = jnp.minimum(found.least, upper)
+    through = jnp.cumsum(found.count, axis=1)
+    pairs = Survey(jnp.stack([lower, upper], axis=2), jnp.stack([through - found.count, through], axis=2))
+    return jax.tree.map(lambda pair: pair.reshape(columns, -1), pairs)

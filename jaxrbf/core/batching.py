@@ -11,24 +11,29 @@ import zlib
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.multihost_utils import process_allgather
+from jax.extend.core import Jaxpr, Primitive, subjaxprs
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Int, PyTree
+from threadpoolctl import threadpool_limits
 
 from jaxrbf.core.memory import available_memory
 
-__all__ = ["available_memory", "concatenate", "same_in_all_processes", "spread"]
+__all__ = ["available_memory", "concatenate", "full_load", "same_in_all_processes", "spread"]
 
 _MAX_WIDTH = 1024
 _LOOP_BYTES = 2**18  # of a block's inputs and outputs on a CPU
 _VMAP_BYTES = 2**30  # of a block's working memory on an accelerator
 _BLOCKS_PER_THREAD = 8  # so that a thread with slow items does not keep the others waiting
+_LAPACK = {value for value in vars(lax.linalg).values() if isinstance(value, Primitive)}
+_SERIAL_WORK = 20_000  # matrices x order^3: a tenth of the smallest stack that was seen to deadlock
 
 
 def spread(function: Callable[..., PyTree], batch: PyTree, *shared: PyTree, **static: Hashable) -> PyTree:
@@ -51,6 +56,12 @@ def spread(function: Callable[..., PyTree], batch: PyTree, *shared: PyTree, **st
     return _take(process_allgather(mine), (process, place))
 
 
+def full_load(function: Callable[..., PyTree], batch: PyTree, *shared: PyTree, **static: Hashable) -> int:
+    """The fewest items with which this call of `spread` keeps every core, device and process busy."""
+    plan = _plan(_bind(function, tuple(static.items())), jax.tree.map(np.asarray, batch), shared)
+    return jax.device_count() * (plan.width if _on_accelerator() else plan.threads * _BLOCKS_PER_THREAD)
+
+
 def same_in_all_processes(content: bytes) -> bool:
     """Every process must call this together."""
     return len(np.unique(process_allgather(np.uint32(zlib.crc32(content))))) == 1
@@ -60,18 +71,36 @@ def concatenate(parts: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
+class _Plan(NamedTuple):
+    program: jax.stages.Compiled
+    width: int  # of a block
+    threads: int
+
+
+def _plan(function: Any, batch: PyTree, shared: tuple) -> _Plan:
+    devices = tuple(jax.local_devices())
+    if _on_accelerator():
+        single = _compile(function, batch, shared, devices[:1], 1, vectorise=True)
+        width = _power_of_two(min(_VMAP_BYTES, available_memory() // 2) // _working_memory(single))
+        return _Plan(_compile(function, batch, shared, devices, width, vectorise=True), width, 1)
+    jaxpr = function.trace(_take(batch, 0), *shared).jaxpr
+    leaves = [*jax.tree.leaves(_take(batch, 0)), *jaxpr.out_avals]
+    width = _power_of_two(_LOOP_BYTES // (1 + sum(leaf.size * leaf.dtype.itemsize for leaf in leaves)))
+    program = _compile(function, batch, shared, devices, width, vectorise=False)
+    cores = 1 if _blocks_the_pool(jaxpr.jaxpr) else _cores()
+    threads = min(cores, available_memory() // 2 // _working_memory(program)) // len(devices)
+    return _Plan(program, width, max(1, threads))
+
+
 def _on_local_devices(function: Any, batch: PyTree, shared: tuple) -> PyTree:
-    devices, size = tuple(jax.local_devices()), _length(batch)
-    vectorise = _on_accelerator()
-    width = (_vmap_width if vectorise else _loop_width)(function, batch, shared)
-    program = _compile(function, batch, shared, devices, width, vectorise)
-    threads = 1 if vectorise else _threads(program, len(devices))
-    blocks = len(devices) * (1 if vectorise else threads * _BLOCKS_PER_THREAD)
-    step = len(devices) * min(width, -(-size // blocks))
+    devices, size = jax.local_device_count(), _length(batch)
+    program, width, threads = _plan(function, batch, shared)
+    blocks = devices * (1 if threads == 1 else threads * _BLOCKS_PER_THREAD)
+    step = devices * min(width, -(-size // blocks))
     x64 = jax.enable_x64.value
 
     def run(start: int) -> PyTree:
-        parts = np.array_split(np.arange(start, min(start + step, size)), len(devices))
+        parts = np.array_split(np.arange(start, min(start + step, size)), devices)
         counts = np.array([len(part) for part in parts], np.int32)
         real = (np.arange(width) < counts[:, None]).ravel()
         index = np.full(len(real), start)
@@ -79,7 +108,8 @@ def _on_local_devices(function: Any, batch: PyTree, shared: tuple) -> PyTree:
         with jax.enable_x64(x64):  # the caller's setting does not reach other threads
             return _take(jax.device_get(program(counts, _take(batch, index), shared)), real)
 
-    with ThreadPoolExecutor(threads) as pool:
+    # With every core already busy, the threads of the BLAS would only spin against each other.
+    with threadpool_limits(1 if threads * devices > 1 else None, "blas"), ThreadPoolExecutor(threads) as pool:
         return concatenate(list(pool.map(run, range(0, size, step))))
 
 
@@ -87,24 +117,28 @@ def _on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def _loop_width(function: Any, batch: PyTree, shared: tuple) -> int:
-    item = _take(batch, 0)
-    leaves = jax.tree.leaves((item, function.eval_shape(item, *shared)))
-    return _power_of_two(_LOOP_BYTES // (1 + sum(leaf.size * leaf.dtype.itemsize for leaf in leaves)))
-
-
-def _vmap_width(function: Any, batch: PyTree, shared: tuple) -> int:
-    single = _compile(function, batch, shared, (jax.local_devices()[0],), 1, True)
-    return _power_of_two(min(_VMAP_BYTES, available_memory() // 2) // _working_memory(single))
-
-
 def _power_of_two(limit: int) -> int:
     return 2 ** (max(1, min(limit, _MAX_WIDTH)).bit_length() - 1)
 
 
-def _threads(program: jax.stages.Compiled, devices: int) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, available_memory() // 2 // _working_memory(program)) // devices)
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _blocks_the_pool(jaxpr: Jaxpr) -> bool:
+    """Whether copies of this program can deadlock when they run at once on a CPU.
+
+    jaxlib hands an FFT, or a large stack of matrix factorisations, to XLA's thread pool and waits for it
+    on a thread of that same pool. One copy for each core leaves no thread to do the work.
+    """
+    for equation in jaxpr.eqns:
+        if equation.primitive is lax.fft_p:
+            return True
+        if equation.primitive in _LAPACK:
+            shapes: list[tuple] = [getattr(operand.aval, "shape", ()) for operand in equation.invars]
+            if any(prod(shape[:-2]) > 1 and prod(shape) * shape[-1] > _SERIAL_WORK for shape in shapes):
+                return True
+    return any(map(_blocks_the_pool, subjaxprs(jaxpr)))
 
 
 def _working_memory(program: jax.stages.Compiled) -> int:

@@ -1,0 +1,24 @@
+"""Simulation studies: many fits in one call, ways to spoil their data, and summaries of their results."""
+
+from jaxrbf.simulation.contamination import Sample, clustered, compose, heavy_tailed, leverage, shifted
+from jaxrbf.simulation.processes import join_processes
+from jaxrbf.simulation.results import FailedReplicatesWarning, failed
+from jaxrbf.simulation.study import simulate
+from jaxrbf.simulation.summaries import average, bias, coverage, integrated_squared_error
+
+__all__ = [
+    "FailedReplicatesWarning",
+    "Sample",
+    "average",
+    "bias",
+    "clustered",
+    "compose",
+    "coverage",
+    "failed",
+    "heavy_tailed",
+    "integrated_squared_error",
+    "join_processes",
+    "leverage",
+    "shifted",
+    "simulate",
+]

@@ -1,0 +1,70 @@
+"""Joining the processes of one run, and keeping them in step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import broadcast_one_to_all
+from jaxtyping import PyTree
+
+_MESSAGE_BYTES = 1024
+
+
+def join_processes(
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
+    *,
+    timeout: int = 60,
+    **options: Any,
+) -> None:
+    """Make this process one of several that share every `simulate` and `cross_validate`.
+
+    Call it before any other JAX work. `coordinator` is the "host:port" of process 0, which listens on
+    that address only. With no arguments, all three come from the launcher (Slurm, Open MPI, Kubernetes).
+    The run ends when a process is silent for `timeout` seconds. `options` go to `jax.distributed.initialize`.
+    """
+    given = [value is not None for value in (coordinator, processes, process_id)]
+    if any(given) and not all(given):
+        raise ValueError("Give coordinator, processes and process_id together, or none under a launcher.")
+    if coordinator is not None:
+        host, _, port = str(coordinator).rpartition(":")
+        if not host or not port.isdecimal() or not 0 < int(port) < 2**16:
+            raise ValueError(
+                f"coordinator must be a host and port like '127.0.0.1:7311', not {coordinator!r}."
+            )
+        options = {
+            "coordinator_bind_address": coordinator,
+            "cluster_detection_method": "deactivate",
+        } | options
+    # This service swallows SIGTERM for programs that poll it. A study can simply stop, and resume later.
+    jax.config.update("jax_enable_preemption_service", False)
+    options.setdefault("heartbeat_timeout_seconds", timeout)
+    jax.distributed.initialize(coordinator, processes, process_id, **options)
+
+
+def from_first_process(values: PyTree) -> PyTree:
+    """Process 0's arrays, in every process. All must pass arrays of the same shapes."""
+    if jax.process_count() == 1:
+        return values
+    return jax.tree.map(lambda own, sent: np.array(sent, own.dtype), values, broadcast_one_to_all(values))
+
+
+def in_first_process(action: Callable[[], None]) -> None:
+    """Run `action` in process 0. If it raises then so do the others, which would otherwise wait for it."""
+    if jax.process_index() > 0:
+        if message := _announce(""):
+            raise RuntimeError(f"Process 0 stopped: {message}")
+        return
+    try:
+        action()
+    except Exception as error:
+        _announce(f"{type(error).__name__}: {error}")
+        raise
+    _announce("")
+
+
+def _announce(message: str) -> str:
+    padded = np.frombuffer(message.encode(errors="replace")[:_MESSAGE_BYTES].ljust(_MESSAGE_BYTES), np.uint8)
+    return from_first_process(padded).tobytes().decode(errors="replace").strip()

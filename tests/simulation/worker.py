@@ -1,0 +1,63 @@
+"""One process of a test's run. Its argument is a JSON object, whose keys are the parameters of `main`."""
+
+import errno
+import json
+import os
+import signal
+import sys
+from functools import partial
+from itertools import count
+
+import jax
+import numpy as np
+import psutil
+from jaxlib import _jax
+
+from jaxrbf.simulation import join_processes, simulate, study
+from tests.simulation import studies
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def fill_disk():
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+FAULTS = {
+    "killed before a rename": (os, "replace", die),
+    "killed before a chunk": (study, "spread", die),
+    "terminated": (study, "spread", lambda: os.kill(os.getpid(), signal.SIGTERM)),
+    "full disk": (os, "replace", fill_disk),
+}
+
+
+def arm(fault, at_call):
+    module, name, strike = FAULTS[fault]
+    original, calls = getattr(module, name), count(1)
+
+    def faulty(*arguments):
+        if next(calls) == at_call:
+            strike()
+        return original(*arguments)
+
+    setattr(module, name, faulty)
+
+
+def main(result, devices=1, join=None, timeout=60, fault=None, **options):
+    jax.config.update("jax_num_cpu_devices", devices)
+    if join:
+        # Left alone, the collectives listen on whichever address the host's name has.
+        _jax.make_gloo_tcp_collectives = partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
+        join_processes(*join, timeout=timeout, cluster_detection_method="deactivate")
+    if fault:
+        arm(*fault)
+    outputs = simulate(studies.draw, studies.describe, **options) if options else studies.real_work()
+    sockets = psutil.Process().net_connections()
+    listening = [socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN]
+    np.savez(result, **outputs, listening=listening, devices=jax.device_count())
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))

@@ -1,0 +1,95 @@
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxrbf.core import batching, memory
+from jaxrbf.core.batching import available_memory, full_load, spread
+
+
+def halve_until_small(item, limit, *, sign):
+    value = jax.lax.while_loop(lambda v: v > limit, lambda v: v / 2, item["value"])
+    return {"value": sign * value, "odd": item["pair"] % 2 == 1}
+
+
+@pytest.fixture(params=["loop", "vmap"])
+def either_mapping(request, monkeypatch):
+    monkeypatch.setattr(batching, "_on_accelerator", lambda: request.param == "vmap")
+
+
+def test_any_length_gives_the_same_values_from_one_compilation(x64, either_mapping, caplog):
+    def check(size, limit):
+        batch = {"value": np.arange(1.0, size + 1), "pair": np.arange(2 * size).reshape(size, 2)}
+        result = spread(halve_until_small, batch, np.float64(limit), sign=-1)
+        halvings = np.maximum(0, np.ceil(np.log2(batch["value"] / limit)))
+        np.testing.assert_array_equal(result["value"], -batch["value"] / 2**halvings, strict=True)
+        np.testing.assert_array_equal(result["odd"], batch["pair"] % 2 == 1, strict=True)
+
+    with jax.log_compiles():
+        check(5, 0.7)
+        assert "Finished XLA compilation" in caplog.text
+        caplog.clear()
+        for size in (1, 37, 2500):
+            check(size, size / np.pi)
+        assert "Finished XLA compilation" not in caplog.text
+
+
+def test_less_memory_means_fewer_items_at_once(either_mapping, monkeypatch):
+    monkeypatch.setattr(batching, "_cores", lambda: 64)
+    batch = np.ones((3, 1000), np.float32)
+    roomy = full_load(jnp.cumsum, batch)
+    monkeypatch.setattr(batching, "available_memory", lambda: 1000)
+    assert full_load(jnp.cumsum, batch) < roomy
+    np.testing.assert_array_equal(spread(jnp.cumsum, batch), batch.cumsum(axis=1))
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="threads are for CPUs")
+def test_items_run_at_the_same_time(monkeypatch):
+    monkeypatch.setattr(batching, "_cores", lambda: 2)
+    meeting = threading.Barrier(2, timeout=60)
+
+    def meet(item):
+        return jax.pure_callback(lambda _: np.int32(meeting.wait()), item, item)
+
+    assert sorted(spread(meet, np.arange(2, dtype=np.int32))) == [0, 1]
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="threads are for CPUs")
+@pytest.mark.parametrize("function", [jnp.linalg.cholesky, jnp.fft.fft])
+def test_programs_that_can_deadlock_run_one_at_a_time(monkeypatch, function):
+    monkeypatch.setattr(batching, "_cores", lambda: 4)
+    stacks = np.tile(np.eye(32, dtype=np.float32), (16, 64, 1, 1))
+    assert 4 * full_load(function, stacks) == full_load(jnp.linalg.cholesky, stacks[:, 0])
+    np.testing.assert_allclose(spread(function, stacks), function(stacks), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("membership", "root", "limit", "used", "cache", "unlimited"),
+    [
+        ("0::/job/step", "", "memory.max", "memory.current", "inactive_file", "max"),
+        (
+            "4:memory:/job/step",
+            "memory",
+            "memory.limit_in_bytes",
+            "memory.usage_in_bytes",
+            "total_inactive_file",
+            2**62,
+        ),
+    ],
+)
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU has its own memory")
+def test_a_container_limit_is_respected(
+    tmp_path, monkeypatch, membership, root, limit, used, cache, unlimited
+):
+    for group, allowed in (("job", 5000), ("job/step", unlimited)):
+        (folder := tmp_path / root / group).mkdir(parents=True)
+        (folder / limit).write_text(f"{allowed}\n")
+        (folder / used).write_text("3000\n")
+        (folder / "memory.stat").write_text(f"anon 1\n{cache} 500\n")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
+    assert available_memory() > 10**6
+    (tmp_path / "membership").write_text(f"1:cpu:/\n{membership}\n")
+    assert available_memory() == 2500

@@ -1,0 +1,56 @@
+"""Weighted cross products, and the linear algebra on them."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve, solve_triangular
+from jaxtyping import Float
+
+BLOCK = 2048  # rows that stay in cache; longer data are padded to a multiple
+WILD = 1e100  # far beyond any scale, and still safe to square
+_RIDGE = 1e-14
+
+product = partial(jnp.matmul, precision="highest")
+
+
+class Data(NamedTuple):
+    x: Float[Array, "columns rows"]
+    count: Float[Array, "rows"]
+    y: Float[Array, "rows"] | None = None
+
+
+def gram(x: Float[Array, "columns rows"], weights: Float[Array, "rows"]) -> Float[Array, "columns columns"]:
+    """The sum over the rows of weight * x x'."""
+    columns, rows = x.shape
+    if rows <= BLOCK:
+        return product(x * weights, x.T)
+
+    def add(index: Array, total: Array) -> Array:
+        block = partial(lax.dynamic_slice_in_dim, start_index=index * BLOCK, slice_size=BLOCK, axis=-1)
+        return total + gram(block(x), block(weights))
+
+    return lax.fori_loop(0, rows // BLOCK, add, jnp.zeros((columns, columns), x.dtype))
+
+
+def cholesky(matrix: Float[Array, "columns columns"]) -> Float[Array, "columns columns"]:
+    """The lower factor. A ridge of rounding size keeps it finite where weights of 0 leave no rank."""
+    return jnp.linalg.cholesky(matrix + jnp.diag(_RIDGE * jnp.diag(matrix) + WILD**-2))
+
+
+def solve(matrix: Float[Array, "columns columns"], right: Float[Array, "columns ..."]) -> Array:
+    return cho_solve((cholesky(matrix), True), right)
+
+
+def whitener(scatter: Float[Array, "columns columns"]) -> Float[Array, "columns columns"]:
+    """The lower triangular W with W scatter W' = I."""
+    return solve_triangular(cholesky(scatter), jnp.eye(len(scatter), dtype=scatter.dtype), lower=True)
+
+
+def mean_and_covariance(
+    x: Float[Array, "columns rows"], weights: Float[Array, "rows"]
+) -> tuple[Float[Array, "columns"], Float[Array, "columns columns"]]:
+    shares = weights / jnp.sum(weights)
+    mean = product(x, shares)
+    return mean, gram(x - mean[:, None], shares)

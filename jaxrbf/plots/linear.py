@@ -1,0 +1,31 @@
+"""A robust linear fit, and its residuals."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxrbf.linear import CUTOFF
+from jaxrbf.plots.canvas import CURVE, in_view, literal, panels, points
+
+if TYPE_CHECKING:
+    from jaxrbf.linear import RobustLinearRegressor
+
+
+def plot_linear(model: "RobustLinearRegressor") -> Figure:
+    figure, (against_fit, by_row) = panels(2, size=(4.6, 3.6))
+    outliers, response = model.is_outlier(), literal(model.response_name_)
+    observed = in_view(against_fit, model.residual_table()["observed"].to_numpy(), outliers)
+    fitted = in_view(against_fit, model.fitted_, outliers)
+    points(against_fit, fitted, observed, outliers)
+    ends = [fitted.min(), fitted.max()]
+    against_fit.plot(ends, ends, color=CURVE, linewidth=2, label="fit")
+    against_fit.set(xlabel=f"Fitted {response}", ylabel=response)
+
+    points(by_row, np.arange(len(outliers)), in_view(by_row, model.residuals_, outliers), outliers)
+    by_row.axhline(0, color=CURVE, linewidth=1)
+    for side in (-1, 1):
+        by_row.axhline(side * CUTOFF * model.scale_, color=CURVE, linewidth=1, linestyle=":")
+    by_row.set(xlabel="Position of the row", ylabel=f"Residual, dotted at {CUTOFF} scales")
+    figure.legend(loc="outside upper center", ncols=2, frameon=False, handles=against_fit.get_legend_handles_labels()[0])
+    return figure

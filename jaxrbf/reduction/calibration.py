@@ -1,0 +1,66 @@
+"""The constants of the outlier identifier: the S-estimate's tuning, and the cut-off for its distances."""
+
+from functools import cache
+
+import jax
+import numpy as np
+from scipy.optimize import brentq
+from scipy.stats import chi2
+
+from jaxrbf.core.multivariate.moments import Data
+from jaxrbf.core.multivariate.s_estimates import Criterion, descend
+from jaxrbf.core.multivariate.scatter import SCATTER, Ellipsoid
+from jaxrbf.multivariate.s_search import s_estimate
+from jaxrbf.multivariate.standardised import pad
+
+_SIMULATE_BELOW = 1000  # rows
+_ONE_MINIMUM = 15  # rows per column from which a clean sample needs no search
+_REPLICATES = 600
+_TAIL = 0.1
+
+
+@cache
+def scatter_criterion(columns: int, breakdown: float) -> Criterion:
+    """The tuning for which mean rho is `breakdown` at the normal, so that the scatter is its covariance."""
+
+    def mean_rho(tuning: float) -> float:
+        # E[D^2k; D < c] is d (d + 2) ... (d + 2k - 2) times the chi-square probability with d + 2k degrees.
+        degrees = columns + 2 * np.arange(4)
+        moments = np.cumprod(degrees[:3] / tuning**2) * chi2.cdf(tuning**2, degrees[1:])
+        return moments @ [3, -3, 1] + chi2.sf(tuning**2, columns)
+
+    return Criterion(brentq(lambda c: mean_rho(c) - breakdown, 0.1, 10 * columns), breakdown, floor=1e-50)
+
+
+def distances(x: np.ndarray, shape: Ellipsoid, scale: float) -> np.ndarray:
+    """Of the points in a columns x rows matrix."""
+    return np.hypot.reduce(shape.whitener @ (x - shape.centre[:, None]), axis=0, initial=0) / scale
+
+
+@cache
+def _largest_distances(rows: int, columns: int, breakdown: float) -> np.ndarray:
+    """In each of many clean normal samples. By affine equivariance, N(0, I) stands for every normal."""
+    criterion = scatter_criterion(columns, breakdown)._replace(tolerance=3e-3)
+    generator = np.random.default_rng([rows, columns])
+    truth = Ellipsoid(np.zeros(columns), np.eye(columns))
+    largest = np.empty(_REPLICATES)
+    for replicate in range(_REPLICATES):
+        x = generator.standard_normal((columns, rows))
+        data = Data(pad(x), pad(np.ones(rows)))
+        if rows < _ONE_MINIMUM * columns:
+            found = s_estimate(SCATTER, data, criterion, batches=3)
+        else:
+            found = jax.device_get(descend(SCATTER, data, criterion, truth, 1.0))
+        largest[replicate] = distances(x, found.parameters, found.scale).max()
+    return largest
+
+
+def cutoff(rows: int, columns: int, alpha: float, breakdown: float) -> float:
+    """The distance that no row of a clean normal sample exceeds, with probability 1 - alpha."""
+    if rows >= _SIMULATE_BELOW or columns == 0:
+        return float(np.sqrt(chi2.isf(-np.expm1(np.log1p(-alpha) / rows), max(columns, 1))))
+    largest = _largest_distances(rows, columns, breakdown)
+    edge = np.quantile(largest, 1 - max(alpha, _TAIL))
+    # Further out, a Pareto tail is steadier than the last few replicates, and reaches beyond them.
+    exponent = np.mean(np.log(largest[largest > edge] / edge))
+    return float(edge * max(_TAIL / alpha, 1) ** exponent)

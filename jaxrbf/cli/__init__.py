@@ -2,6 +2,8 @@
 
 import click
 
+from jaxrbf.cli.fit import fit
+from jaxrbf.cli.predict import predict
 from jaxrbf.cli.reporting import PlainGroup
 
 
@@ -9,3 +11,7 @@ from jaxrbf.cli.reporting import PlainGroup
 @click.version_option(package_name="jaxrbf")
 def main() -> None:
     """Robust additive models. Try: jaxrbf fit airquality "Ozone ~ Solar.R + Wind + Temp" """
+
+
+main.add_command(fit)
+main.add_command(predict)

@@ -7,16 +7,21 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis, XAxis
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from jaxrbf.atomic import atomic_write
+from jaxrbf.columns import Column
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 CURVE, OTHER, OUTLIER, POINT = "#0072B2", "#009E73", "#D55E00", "#777777"
 MOST_POINTS = 5000
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#E4E4E4", "#444444"])
 _CELLS = 120
+_MOST_TICKS = 20
+_HEADROOM = 1.5  # how far outliers may stretch an axis, in heights of all the rest
 
 
 def panels(count: int, columns: int = 3, size: tuple[float, float] = (3.8, 3.3)) -> tuple[Figure, list[Axes]]:
@@ -50,6 +55,42 @@ def points(panel: Axes, x: np.ndarray, y: np.ndarray, outliers: np.ndarray | Non
         panel.scatter(
             x[shown], y[shown], s=size, color=OUTLIER, marker="x", linewidths=size / 20, label=label
         )
+
+
+def in_view(panel: Axes, values: np.ndarray, outliers: np.ndarray) -> np.ndarray:
+    """Draw wild outliers at the edge, and say so: at their own height they would flatten all the rest."""
+    if outliers.all() or not outliers.any():
+        return values
+    low, high = values[~outliers].min(), values[~outliers].max()
+    margin = _HEADROOM * (high - low) or 1.0
+    clipped = np.clip(values, low - margin, high + margin)
+    if moved := np.count_nonzero(clipped != values):
+        panel.set_title(
+            f"{moved:,} off the scale, drawn at the edge", loc="right", fontsize="x-small", color=OUTLIER
+        )
+    return clipped
+
+
+def label_axis(axis: Axis, column: Column) -> None:
+    """Name an axis, and show its numbers as the levels or dates that they stand for."""
+    axis.set_label_text(literal(column.name) + (" (days)" if column.holds == "duration" else ""))
+    if column.kind == "factor":
+        step = math.ceil(len(column.levels) / _MOST_TICKS)
+        levels = [literal(level) for level in column.levels[::step]]
+        crowded = isinstance(axis, XAxis) and len(levels) * max(map(len, levels)) > 28
+        style = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        axis.set_ticks(range(0, len(column.levels), step), levels, **style)
+    elif column.holds in ("date", "utc"):  # matplotlib, too, counts days since 1970
+        locator = AutoDateLocator(minticks=3, maxticks=7)
+        axis.set_major_locator(locator)
+        axis.set_major_formatter(ConciseDateFormatter(locator))
+
+
+def jittered(values: np.ndarray, column: Column, seed: int = 0) -> np.ndarray:
+    """Spread the rows of each level a little, so that they do not hide one another."""
+    if column.kind != "factor":
+        return values
+    return values + np.random.default_rng(seed).uniform(-0.2, 0.2, len(values))
 
 
 def save_figure(figure: Figure, path: str | Path, dpi: int = 130) -> None:

@@ -1,0 +1,177 @@
+"""Data that cannot be fitted, and fits that should not be trusted. Each gets a sentence that says why."""
+
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from jaxrbf.additive.sample import Sample, column_limits, describe_gaps
+from jaxrbf.columns import Column
+from jaxrbf.core.memory import available_memory
+from jaxrbf.core.problem import Solution
+from jaxrbf.options import Options
+
+_GLANCE = 1000  # rows that suggest a fault, which all rows must then confirm
+_COPIES = 4  # of x and y, at the peak of a fit
+_TRIFLE = 2**20  # bytes for which asking the system would take longer than the fit
+_PACKAGE = Path(__file__).parents[1]
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Point at the caller's line, however deep the cause was found."""
+    frame: Any = sys._getframe()
+    level = 1
+    while frame.f_back and (
+        Path(frame.f_code.co_filename).is_relative_to(_PACKAGE)
+        or frame.f_globals.get("__name__") == "contextlib"
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def check_memory(rows: int, terms: int, dtype: str) -> None:
+    needed = _COPIES * rows * (terms + 2) * np.dtype(dtype).itemsize
+    if needed > _TRIFLE and needed > (available := available_memory()):
+        smaller = "fewer rows or columns" + (", or dtype='float32'" if dtype == "float64" else "")
+        raise MemoryError(
+            f"Fitting {rows:,} rows by {terms} columns needs about {needed / 1e9:,.2f} GB of memory, and "
+            f"{available / 1e9:,.2f} GB is free: use {smaller}."
+        )
+
+
+def check_sample(sample: Sample, options: Options) -> None:
+    rows = len(sample.y)
+    parameters = 1 + sum(max(1, len(column.levels) - 1) for column in sample.columns)
+    if rows <= parameters:
+        dropped = f" ({describe_gaps(sample.gaps)})" if sample.gaps else ""
+        raise ValueError(
+            f"Too few rows: n_samples={rows}{dropped}, and even straight lines would take {parameters + 1}."
+        )
+    if options.method == "rbf" and (others := [c.name for c in sample.columns if c.kind != "smooth"]):
+        raise ValueError(
+            f"method='rbf' has no linear or factor terms, and so cannot fit {_listed(others)}: "
+            "use method='smooth'."
+        )
+    if sample.count is not None and (total := sample.count.sum()) <= max(parameters, 1.5):
+        warn(
+            f"The sample weights sum to {total:.3g}, but they count rows: weight 2 is a row seen twice. "
+            f"If they are shares, multiply them by the number of rows, {rows}."
+        )
+    if constant := [
+        c.name for c, (low, high) in zip(sample.columns, sample.limits.T, strict=True) if low == high
+    ]:
+        raise ValueError(f"A constant has no effect to estimate: leave out {_listed(constant)}.")
+    _check_ties(sample, options)
+    _check_dependence(sample)
+
+
+def check_solution(sample: Sample, solution: Solution, options: Options) -> None:
+    if not solution.scale > 0:
+        advice = "widen the bandwidths, give scale, or use method='smooth'"
+        cause = "most rows are alone in their windows, or tied with their neighbours"
+        if options.method != "rbf":
+            advice, cause = "give scale, or use loss='squared'", "most rows are fitted exactly"
+        raise ValueError(f"The scale of {sample.response!r} collapsed to zero, because {cause}: {advice}.")
+    if not solution.converged:
+        warn(
+            f"The fit did not converge in {solution.n_iter} sweeps: raise max_iter, widen the bandwidths, "
+            "or leave out one of two covariates that nearly repeat each other.",
+            ConvergenceWarning,
+        )
+    rows, used = len(sample.y) if sample.count is None else sample.count.sum(), 1 + solution.edf.sum()
+    if rows < max(2 * used, used + 10):
+        warn(f"Too few rows: {rows:.3g} cannot support {used:.1f} degrees of freedom and a reliable scale.")
+    if options.method == "smooth":
+        _check_curves(sample.columns, solution.curves)
+
+
+def check_range(x: np.ndarray, columns: Sequence[Column], limits: np.ndarray, method: str) -> None:
+    """One warning for all covariates."""
+    low, high = column_limits(x, skip_nan=True) if len(x) else limits
+    beyond = []
+    for j in np.flatnonzero((low < limits[0]) | (high > limits[1])):
+        rows = np.count_nonzero((x[:, j] < limits[0, j]) | (x[:, j] > limits[1, j]))
+        ends = [f"{end:.6g}" if isinstance(end, float) else end for end in columns[j].decode(limits[:, j])]
+        beyond.append(f"{columns[j].name!r} in {_rows(rows)} (fitted from {ends[0]} to {ends[1]})")
+    if beyond:
+        there = "Curves go on as straight lines there" if method == "smooth" else "An empty window gives NaN"
+        warn(f"Extrapolating beyond the range of {', '.join(beyond)}. {there}.")
+
+
+def check_windows(
+    x: np.ndarray, components: np.ndarray, columns: Sequence[Column], limits: np.ndarray
+) -> None:
+    """For a method whose curves have holes."""
+    holes = (np.isnan(components) & (x >= limits[0]) & (x <= limits[1])).any(axis=0)
+    if holes.any():
+        names = _listed(columns[j].name for j in np.flatnonzero(holes))
+        warn(f"Some values of {names} have no fitted row within a bandwidth, and are predicted as NaN.")
+
+
+def _check_ties(sample: Sample, options: Options) -> None:
+    y, count = sample.y, sample.count
+    glance = _glance(len(y))
+    values, codes = np.unique(y[glance], return_inverse=True)
+    commonest = values[np.bincount(codes, None if count is None else count[glance]).argmax()]
+    tied = y == commonest
+    if tied.all():
+        raise ValueError(
+            f"{sample.response!r} is constant, {commonest:g} in every row: there is nothing to fit."
+        )
+    share = np.count_nonzero(tied) / len(y) if count is None else count @ tied / count.sum()
+    if share > 0.5 and options.loss != "squared":
+        warn(
+            f"More than half of {sample.response!r} is tied at one value: {share:.0%} of the rows are "
+            f"{commonest:g}. A robust fit may take all the others for outliers. Fit those by themselves, "
+            "give scale, or use loss='squared'."
+        )
+
+
+def _check_dependence(sample: Sample) -> None:
+    if len(sample.columns) > 1 and len(_dependent(sample.x[_glance(len(sample.x))])):
+        names = [sample.columns[j].name for j in _dependent(sample.x)]
+        if names:
+            warn(
+                f"The columns {_listed(names)} repeat one another, so their separate effects cannot be told "
+                "apart: leave one out."
+            )
+
+
+def _dependent(x: np.ndarray) -> np.ndarray:
+    """The columns that are linear functions of others."""
+    steps = np.subtract(x[1:], x[:-1], dtype=np.float64)
+    with np.errstate(all="ignore"):
+        size = np.abs(steps).mean(axis=0)
+        steps /= np.where(size > 0, size, 1)
+        gram = steps.T @ steps
+        norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+        values, vectors = np.linalg.eigh(np.nan_to_num(gram / norms / norms[:, None]))
+    return np.flatnonzero((vectors[:, values < 1e-10] ** 2).sum(axis=1) > 1e-6)
+
+
+def _check_curves(columns: Sequence[Column], curves: Any) -> None:
+    for column, stranded, narrowest in zip(columns, curves.stranded, curves.narrowest, strict=True):
+        if stranded > 0:
+            warn(
+                f"In {column.name!r}, {_rows(stranded)} far from all others cannot be checked against any "
+                "neighbour: the curve is unsupported there, and an outlier there could pass unseen."
+            )
+        if narrowest:
+            warn(f"The curve of {column.name!r} is as flexible as it can be made, and may miss finer detail.")
+
+
+def _glance(rows: int) -> Any:
+    return slice(None) if rows <= _GLANCE else np.random.default_rng(0).integers(rows, size=_GLANCE)
+
+
+def _rows(count: float) -> str:
+    return "1 row" if count == 1 else f"{count:,.0f} rows"
+
+
+def _listed(names: Iterable[str]) -> str:
+    *first, last = map(repr, names)
+    return f"{', '.join(first)} and {last}" if first else last

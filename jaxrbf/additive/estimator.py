@@ -1,0 +1,308 @@
+"""`AdditiveRegressor`, and the two other ways to get a fitted one: `fit` with a formula, and `load`."""
+
+import os
+from collections.abc import Mapping
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import NotFittedError
+
+from jaxrbf.additive import checks
+from jaxrbf.additive.model import Model
+from jaxrbf.additive.model_file import read_model, write_model
+from jaxrbf.additive.sample import as_covariates, by_term, read_points, read_sample
+from jaxrbf.additive.solving import solve_sample
+from jaxrbf.additive.summary import Summary, summarise
+from jaxrbf.additive.training import CUTOFF, Evidence, Training
+from jaxrbf.columns import as_frame, find_columns, is_table
+from jaxrbf.formula import parse_formula
+from jaxrbf.options import Options, check_choice
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class RowsNotKept(ValueError, AttributeError):
+    """An AttributeError too, so that `hasattr` works on a loaded model."""
+
+
+class AdditiveRegressor(RegressorMixin, BaseEstimator):
+    """y = intercept + one curve per column + noise, fitted so that outliers do not bend the curves.
+
+    Parameters
+    ----------
+    method : "smooth", or "rbf" for the estimator of the R package RBF.
+    loss : "tukey", "huber", or "squared" for classical backfitting.
+    tuning : The loss's constant. None means 4.685 for Tukey's and 1.345 for Huber's.
+    degree : Of the local polynomials: "auto", or 0 to 3 for all terms or for each.
+    bandwidth : "auto", "loo" (grid search), "gradient", or half-widths in the covariates' units (days
+        for dates), as a sequence or a dict by name.
+    warp : How far a covariate is moved toward its ranks before smoothing: "auto", or 0 to 1.
+    terms : A dict from column to "smooth", "linear" or "factor". Otherwise the column's type decides.
+    scale : The noise's standard deviation, or None to estimate it.
+    dtype : "float64" or "float32".
+    tol, max_iter : Sweeps end when they move the fit by less than `tol` scales, or after `max_iter`.
+
+    Attributes
+    ----------
+    intercept_, scale_, r_squared_, deviance_, n_iter_, converged_ : Of the whole fit.
+    bandwidth_, degree_, warp_, edf_ : One per term. Passing the first three back gives the same fit.
+    rows_, covariates_, components_, fitted_, residuals_, weights_ : One per row used; `rows_` is its label.
+    """
+
+    def __init__(
+        self,
+        method: str = "smooth",
+        *,
+        loss: str = "tukey",
+        tuning: float | None = None,
+        degree: Any = "auto",
+        bandwidth: Any = "auto",
+        warp: Any = "auto",
+        terms: Mapping[Any, str] | None = None,
+        scale: float | None = None,
+        dtype: Any = "float64",
+        tol: float = Options.tol,
+        max_iter: int = Options.max_iter,
+    ) -> None:
+        self.method = method
+        self.loss = loss
+        self.tuning = tuning
+        self.degree = degree
+        self.bandwidth = bandwidth
+        self.warp = warp
+        self.terms = terms
+        self.scale = scale
+        self.dtype = dtype
+        self.tol = tol
+        self.max_iter = max_iter
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, prob: Any = None) -> Self:
+        """Incomplete rows are left out. Weights count rows; `prob` is each y's chance of being observed."""
+        options = Options(
+            self.method, self.loss, self.tuning, scale=self.scale, tol=self.tol, max_iter=self.max_iter
+        )
+        dtype = getattr(self.dtype, "name", getattr(self.dtype, "__name__", self.dtype))
+        check_choice("dtype", dtype, ("float64", "float32"))
+        named, X = is_table(X), as_covariates(X)
+        checks.check_memory(*X.shape, dtype)
+        sample = read_sample(X, y, self.terms, sample_weight, prob)
+        training = solve_sample(sample, options, self.bandwidth, self.degree, self.warp, dtype)
+        return self._adopt(
+            training.model, training, named and all(isinstance(name, str) for name in X.columns)
+        )
+
+    def predict(self, X: Any) -> np.ndarray:
+        """One value per row, NaN where a covariate is missing. A frame's columns are matched by name."""
+        components = self.predict_components(X)
+        return self._model.predict(components)
+
+    def predict_components(self, X: Any) -> np.ndarray:
+        """Rows x terms. Each curve has mean zero over the fitted rows."""
+        x, model = self._points(X), self._model
+        components = model.components(x)
+        if model.facts.method == "rbf":
+            checks.check_windows(x, components, model.columns, model.limits)
+        return components
+
+    def slopes(self, X: Any) -> np.ndarray:
+        """Rows x terms: each curve's derivative, per day for a date, and NaN for a factor."""
+        self._require_smooth("slopes")
+        return self._model.slopes(self._points(X))
+
+    def predict_interval(self, X: Any, level: float = 0.95) -> np.ndarray:
+        """Rows x 2: the limits for a new observation that is not an outlier, its error taken as normal."""
+        uncertainty, model = self._uncertainty("prediction intervals", level), self._model
+        x = self._points(X)
+        spread = np.hypot(model.noise_scale(x), model.at(uncertainty.prediction_error, x))
+        margin = stdtrit(float(uncertainty.residual_df), (1 + level) / 2) * spread
+        centre = model.predict(model.components(x))
+        return np.column_stack([centre - margin, centre + margin])
+
+    def bands(self, X: Any, level: float = 0.95, simultaneous: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """`lower, upper`, each rows x terms. A simultaneous band holds its whole curve at once."""
+        uncertainty = self._uncertainty("bands", level)
+        return self._model.bands(uncertainty, self._points(X), level, simultaneous)
+
+    def curves(
+        self, points: int = 200, level: float = 0.95, simultaneous: bool = False
+    ) -> dict[str, pd.DataFrame]:
+        """For each term, a table of its `effect` at `x` over its range or levels, and its band if any."""
+        model = self._fitted_model()
+        grid = model.grid(points)
+        values = {"effect": model.components(grid)}
+        if model.facts.method == "smooth":
+            bands = model.bands(self._uncertainty("bands", level), grid, level, simultaneous)
+            values.update(lower=bands[0], upper=bands[1])
+        tables = {}
+        for j, column in enumerate(model.columns):
+            rows = slice(len(column.levels) or None)
+            own = {name: matrix[rows, j] for name, matrix in values.items()}
+            tables[column.name] = pd.DataFrame({"x": column.decode(grid[rows, j]), **own})
+        return tables
+
+    def residual_table(self) -> pd.DataFrame:
+        """Observed, fitted, residual, residual in scales and weight, under the data's own row labels."""
+        return self._training.table()
+
+    def is_outlier(self, rule: str = "scale", cutoff: float = CUTOFF) -> np.ndarray:
+        """For each row used, whether `outliers` lists it."""
+        return self._training.flagged(rule, cutoff)
+
+    def outliers(self, rule: str = "scale", cutoff: float = CUTOFF) -> pd.DataFrame:
+        """The rows beyond `cutoff` scales, or with `rule="boxplot"` beyond the whiskers. Worst first."""
+        training = self._training
+        rows = np.flatnonzero(training.flagged(rule, cutoff))
+        return training.table(rows[np.argsort(-np.abs(training.scaled[rows]), kind="stable")])
+
+    def summary(self) -> Summary:
+        return summarise(self._fitted_model(), self._evidence.statistics, self._evidence.uncertainty)
+
+    def plot(self, other: "AdditiveRegressor | None" = None, **options: Any) -> "Figure":
+        """Each curve over its partial residuals. See `jaxrbf.plots.curves`."""
+        from jaxrbf.plots import curves
+
+        return curves(self, other, **options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the curves, their bands and the summary, but no training row. `jaxrbf.load` reads them."""
+        self._require_smooth("model file, since it needs its training rows to predict")
+        parameters = self.get_params()
+        names = [column.name for column in self._model.columns]
+        for name, value in parameters.items():
+            if isinstance(value, Mapping):
+                parameters[name] = {names[j]: item for j, item in by_term(name, value, names).items()}
+        parameters["dtype"] = self._model.facts.dtype
+        evidence = Evidence(self._evidence.statistics, self._evidence.uncertainty)
+        write_model(path, self._model, evidence, {"parameters": parameters, "named": self._named})
+
+    @property
+    def rows_(self) -> pd.Index:
+        return self._training.labels
+
+    @property
+    def covariates_(self) -> np.ndarray:
+        return self._training.covariates
+
+    @property
+    def components_(self) -> np.ndarray:
+        return self._training.components
+
+    @property
+    def fitted_(self) -> np.ndarray:
+        return self._training.fitted
+
+    @property
+    def residuals_(self) -> np.ndarray:
+        return self._training.residuals
+
+    @property
+    def weights_(self) -> np.ndarray:
+        return self._training.weights
+
+    @property
+    def r_squared_(self) -> float:
+        self._fitted_model()
+        return self._evidence.statistics.r_squared
+
+    @property
+    def deviance_(self) -> float:
+        self._fitted_model()
+        return self._evidence.statistics.deviance
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if not hasattr(self, "_model"):
+            return super()._repr_mimebundle_(**options)
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+    @property
+    def _repr_html_(self) -> Any:
+        return self.summary()._repr_html_ if hasattr(self, "_model") else super()._repr_html_
+
+    def _adopt(self, model: Model, evidence: Training | Evidence, named: bool) -> Self:
+        self._model, self._evidence = model, evidence
+        solution, smooth = model.solution, [column.kind == "smooth" for column in model.columns]
+        self.intercept_, self.scale_ = model.intercept, model.scale
+        self.bandwidth_ = np.where(smooth, np.asarray(solution.bandwidth, np.float64), np.nan)
+        self.degree_ = np.array(solution.degree, int)
+        self.warp_, self.edf_ = np.array(solution.warp, np.float64), np.array(solution.edf, np.float64)
+        self.n_iter_, self.converged_ = int(solution.n_iter), bool(solution.converged)
+        self.n_rows_, self.n_dropped_ = model.facts.n_rows, model.facts.n_dropped
+        self.response_, self.columns_ = model.facts.response, model.columns
+        self.n_features_in_ = len(model.columns)
+        vars(self).pop("feature_names_in_", None)
+        if named:
+            self.feature_names_in_ = np.array([column.name for column in model.columns], dtype=object)
+        return self
+
+    @property
+    def _named(self) -> bool:
+        return hasattr(self, "feature_names_in_")
+
+    @property
+    def _training(self) -> Training:
+        self._fitted_model()
+        if not isinstance(self._evidence, Training):
+            raise RowsNotKept("A model file holds no training rows: use predict on the data, or fit again.")
+        return self._evidence
+
+    def _fitted_model(self) -> Model:
+        if not hasattr(self, "_model"):
+            raise NotFittedError("This AdditiveRegressor is not fitted yet: call fit first.")
+        return self._model
+
+    def _points(self, X: Any) -> np.ndarray:
+        model, table = self._fitted_model(), is_table(X)
+        X = as_covariates(X)
+        names = {column.name for column in model.columns}
+        by_name = table and (self._named or names <= set(map(str, X.columns)))
+        x = read_points(X, model.columns, by_name)
+        if self._named and not table:
+            checks.warn("X does not have valid feature names, so its columns are taken in the fitted order.")
+        checks.check_range(x, model.columns, model.limits, model.facts.method)
+        return x
+
+    def _require_smooth(self, what: str) -> None:
+        if self._fitted_model().facts.method != "smooth":
+            raise ValueError(f"method='rbf' has no {what}: use method='smooth'.")
+
+    def _uncertainty(self, what: str, level: float) -> Any:
+        self._require_smooth(what)
+        if not isinstance(level, Real) or not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        return self._evidence.uncertainty
+
+
+def fit(
+    formula: str, data: Any, *, sample_weight: Any = None, prob: Any = None, **parameters: Any
+) -> AdditiveRegressor:
+    """Fit `"y ~ a + linear(b) + factor(c)"` to a table. Other keywords are `AdditiveRegressor`'s.
+
+    `sample_weight` and `prob` are one value per row, or the name of a column, which a dot then leaves out.
+    """
+    parsed, data = parse_formula(formula), as_frame(data)
+    per_row = {"sample_weight": sample_weight, "prob": prob}
+    columns = {key: find_columns([name], data)[0] for key, name in per_row.items() if isinstance(name, str)}
+    per_row |= {key: data[label] for key, label in columns.items()}
+    X, y, kinds = parsed.select(data, reserved=columns.values())
+    if kinds:
+        terms = parameters.get("terms") or {}
+        if not isinstance(terms, Mapping):
+            raise ValueError(f"With kinds in the formula, terms must be a dict by column, not {terms!r}.")
+        parameters["terms"] = {**terms, **kinds}
+    return AdditiveRegressor(**parameters).fit(X.rename(columns=str), y, **per_row)
+
+
+def load(path: str | os.PathLike[str]) -> AdditiveRegressor:
+    """The model that `AdditiveRegressor.save` wrote. Reading a file never runs code from it."""
+    model, evidence, estimator = read_model(path)
+    return AdditiveRegressor(**estimator["parameters"])._adopt(model, evidence, estimator["named"])

@@ -1,0 +1,151 @@
+"""`jaxrbf fit`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from jaxrbf.cli.cache import use_compilation_cache
+from jaxrbf.cli.data import read_data, reading_options
+from jaxrbf.cli.reporting import echo_json
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from jaxrbf.additive import AdditiveRegressor
+    from jaxrbf.tables import Reading
+
+_TABLES = ("fitted.csv", "outliers.csv", "curves.csv")
+_FILES = ("summary.txt", *_TABLES, "curves.png", "diagnostics.png", "pairs.png", "model.jaxrbf")
+_OUTLIERS_SHOWN = 10
+
+
+class PerTerm(click.ParamType):
+    """One of a few words, one number, `1,2,3` or `a=1,b=2`."""
+
+    name = "values"
+
+    def __init__(self, *words: str) -> None:
+        self.words = words
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value in self.words:
+            return value
+        items = [item.rpartition("=") for item in value.split(",")]
+        names = [name.strip() for name, _, _ in items]
+        try:
+            numbers = [float(number) for _, _, number in items]
+        except ValueError:
+            numbers = []
+        if numbers and all(names) and len(set(names)) == len(names):
+            return dict(zip(names, numbers, strict=True))
+        if numbers and not any(names):
+            return numbers if len(numbers) > 1 else numbers[0]
+        self.fail(
+            f"{value!r} is not {', '.join(self.words)}, or numbers such as 1,2.5 or a=1,b=2.5.", param, ctx
+        )
+
+
+@click.command()
+@click.argument("data")
+@click.argument("formula")
+@click.option(
+    "--method", type=click.Choice(["smooth", "rbf"]), help="rbf is the R package's.  [default: smooth]"
+)
+@click.option("--loss", type=click.Choice(["tukey", "huber", "squared"]), help="[default: tukey]")
+@click.option("--bandwidth", type=PerTerm("auto", "loo", "gradient"), help="auto, loo, gradient, or 1,2,3.")
+@click.option("--degree", type=PerTerm("auto"), help="auto, or 0 to 3 for all terms or for each.")
+@click.option("--warp", type=PerTerm("auto"), help="auto, or 0 to 1 for all terms or for each.")
+@click.option("--tuning", type=float, help="The loss's constant.")
+@click.option("--scale", type=float, help="The noise's standard deviation, if it is known.")
+@click.option("--weights", "sample_weight", metavar="COLUMN", help="How many times each row counts.")
+@click.option("--prob", metavar="COLUMN", help="The chance that each response was observed.")
+@click.option("--dtype", type=click.Choice(["float64", "float32"]), help="[default: float64]")
+@click.option("--max-iter", type=int, help="The most sweeps.")
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), help="Folder for plots, tables and model."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@reading_options
+def fit(data: str, formula: str, out: Path | None, as_json: bool, reading: "Reading", **options: Any) -> None:
+    """Fit a robust additive model, and list its outliers.
+
+    DATA is a CSV, TSV, Parquet or Excel file, or 'airquality' or 'penguins'. FORMULA is like
+    "y ~ a + linear(b) + factor(c)", or "y ~ ." for all other columns.
+    """
+    from jaxrbf.formula import parse_formula
+    from jaxrbf.tables import refuse_overwrite
+
+    parse_formula(formula)  # so that a slip shows before a long read
+    if out is not None:
+        refuse_overwrite([out / name for name in _FILES], [data])
+    table = read_data(data, reading)
+    use_compilation_cache()
+    from jaxrbf import additive
+
+    model = additive.fit(
+        formula, table, **{name: value for name, value in options.items() if value is not None}
+    )
+    if as_json:
+        echo_json(_record(model))
+    else:
+        click.echo(_report(model))
+    if out is not None:
+        click.echo(f"Wrote {', '.join(_write(model, table, out))} in {out}", err=True)
+
+
+def _report(model: "AdditiveRegressor") -> str:
+    outliers = model.outliers()
+    if outliers.empty:
+        return model.summary()
+    heading = f"The worst {_OUTLIERS_SHOWN} outliers" if len(outliers) > _OUTLIERS_SHOWN else "Outliers"
+    rows = outliers[:_OUTLIERS_SHOWN].reset_index().to_string(index=False, float_format="{:.5g}".format)
+    return f"{model.summary()}\n\n{heading}\n{rows}"
+
+
+def _record(model: "AdditiveRegressor") -> dict[str, Any]:
+    summary = model.summary()
+    fitted = ("response", "intercept", "scale", "bandwidth", "degree", "warp", "edf", "r_squared", "deviance")
+    counts = ("n_rows", "n_dropped", "n_iter", "converged")
+    return {
+        "method": model.method,
+        "loss": model.loss,
+        "terms": summary.terms.index,
+        "kinds": summary.terms["kind"],
+        **{name: getattr(model, f"{name}_") for name in fitted + counts},
+        "p_value": summary.terms["p_value"],
+        "effects": summary.effects.reset_index().to_dict("records"),
+        "outliers": model.outliers().index,
+    }
+
+
+def _write(model: "AdditiveRegressor", table: "pd.DataFrame", out: Path) -> list[str]:
+    import matplotlib
+    import pandas as pd
+
+    matplotlib.use("Agg")
+    from jaxrbf import plots
+    from jaxrbf.atomic import atomic_write
+    from jaxrbf.plots.data import MOST_COLUMNS
+    from jaxrbf.tables import write_csv
+
+    out.mkdir(parents=True, exist_ok=True)
+    path = {name: out / name for name in _FILES}
+    if model.method == "smooth":
+        model.save(path["model.jaxrbf"])
+    elif (earlier := path.pop("model.jaxrbf")).exists():
+        click.echo(f"Warning: {earlier} is from an earlier fit; method 'rbf' saves no model.", err=True)
+    with atomic_write(path["summary.txt"]) as file:
+        file.write(f"{_report(model)}\n".encode())
+    write_csv(model.residual_table().assign(outlier=model.is_outlier()).reset_index(), path["fitted.csv"])
+    write_csv(model.outliers().reset_index(), path["outliers.csv"])
+    curves = {term: curve.astype({"x": object}) for term, curve in model.curves().items()}
+    write_csv(pd.concat(curves, names=["term"]).reset_index("term"), path["curves.csv"])
+    plots.save_figure(model.plot(), path["curves.png"])
+    plots.save_figure(plots.diagnostics(model), path["diagnostics.png"])
+    kinds = {column.name: column.kind for column in model.columns_[: MOST_COLUMNS - 1]}
+    used = table.loc[model.rows_, [*kinds, model.response_]]
+    plots.save_figure(
+        plots.pairs(used, model.outliers(), {**kinds, model.response_: "smooth"}), path["pairs.png"]
+    )
+    return list(path)

@@ -1,0 +1,39 @@
+"""The --out folder of a command that writes a report, some tables and one figure."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+def check_folder(out: Path | None, names: Sequence[str], source: str) -> None:
+    """Before the fit, refuse a folder in which the results would replace the data."""
+    from jaxrbf.tables import refuse_overwrite
+
+    if out is not None:
+        refuse_overwrite([out / name for name in names], [source])
+
+
+def write_results(
+    out: Path, names: Sequence[str], report: str, tables: Sequence["pd.DataFrame"], plot: Callable[[], "Figure"]
+) -> None:
+    """`names` are the files of the report, the tables and the figure, in that order."""
+    import matplotlib
+
+    matplotlib.use("Agg")
+    from jaxrbf.atomic import atomic_write
+    from jaxrbf.plots.canvas import save_figure
+    from jaxrbf.tables import write_csv
+
+    out.mkdir(parents=True, exist_ok=True)
+    with atomic_write(out / names[0]) as file:
+        file.write(f"{report}\n".encode())
+    for name, table in zip(names[1:-1], tables, strict=True):
+        write_csv(table.reset_index(), out / name)
+    save_figure(plot(), out / names[-1])
+    click.echo(f"Wrote {', '.join(names)} in {out}", err=True)

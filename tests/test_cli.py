@@ -1,0 +1,129 @@
+import io
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from jaxrbf.cli import main
+from tests import mixed_terms
+from tests.mixed_terms import FORMULA, SHIFTED
+
+AIR = ["airquality", "Ozone ~ Solar.R + Wind + Temp"]
+
+
+def run(*arguments):
+    # An empty folder name keeps the tests out of the user's cache.
+    environment = {"JAX_COMPILATION_CACHE_DIR": ""}
+    return CliRunner().invoke(main, list(map(str, arguments)), env=environment, catch_exceptions=False)
+
+
+def in_new_process(*arguments, **environment):
+    inherited = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=inherited | environment, capture_output=True, text=True, check=True)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fit")
+    mixed_terms.table().to_csv(folder / "data.csv", index=False)
+    result = run("fit", folder / "data.csv", FORMULA, "--out", folder)
+    assert result.exit_code == 0
+    assert result.stdout == (folder / "summary.txt").read_text()
+    return folder
+
+
+def test_fit_writes_tables_and_plots(folder):
+    fitted, outliers, curves = (
+        pd.read_csv(folder / f"{name}.csv") for name in ("fitted", "outliers", "curves")
+    )
+    np.testing.assert_allclose(fitted["fitted"], mixed_terms.model().fitted_, atol=1e-9)
+    assert {int(label[1:]) + 1 for label in SHIFTED} <= set(outliers["row"])
+    assert list(curves.query("term == 'site'")["x"]) == list(mixed_terms.SITES)
+    assert {path.stem for path in folder.glob("*.png")} == {"curves", "diagnostics", "pairs"}
+
+
+def test_json():
+    options = ["--method", "rbf", "--bandwidth", "Wind=10.67314,Solar.R=136.7285,Temp=4.764985", "--json"]
+    record = json.loads(run("fit", *AIR, *options).stdout)
+    assert (record["n_rows"], record["n_dropped"], record["p_value"]) == (111, 42, [None] * 3)
+    assert record["bandwidth"] == [136.7285, 10.67314, 4.764985]
+    assert record["intercept"] == pytest.approx(39.1204, abs=1e-3)
+
+
+def test_a_european_file_gives_the_same_fit(folder, tmp_path):
+    data = mixed_terms.table().rename(columns=str.upper)
+    data.to_csv(tmp_path / "data.csv", sep=";", decimal=",", date_format="%d.%m.%Y", index=False)
+    result = run("fit", tmp_path / "data.csv", FORMULA, "--sep", ";", "--decimal", ",", "--json")
+    assert json.loads(result.stdout)["scale"] == pytest.approx(mixed_terms.model().scale_)
+
+
+def test_predict_answers_every_row_and_keeps_its_text(folder, tmp_path):
+    rows = [
+        "id,treated,site,dose,day",
+        "007,TRUE,west,1.50,2024-03-01",
+        ",,,,",
+        "=A1,FALSE,east,9,2024-03-01",
+    ]
+    (tmp_path / "new.csv").write_text("\n".join(rows))
+    result = run("predict", folder, tmp_path / "new.csv")
+    lines = result.stdout.splitlines()
+    assert lines[0] == rows[0] + ",prediction,lower,upper"
+    assert lines[1].startswith(rows[1] + ",-0.")
+    assert lines[2] == "," * 7
+    assert lines[3].startswith("'=A1,")
+    assert result.stderr.startswith("Warning: Extrapolating beyond the range of 'dose' in 1 row")
+    run("predict", folder / "model.jaxrbf", tmp_path / "new.csv", "--out", tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == result.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "nothing.csv", "y ~ x"], "no file 'nothing.csv'"),
+        (["fit", "airquality", "Ozone ~ Wnd"], "Did you mean 'Wind'?"),
+        (["fit", "airquality", "Ozone"], "does not start with"),
+        (["fit", *AIR, "--loss", "cauchy"], "'cauchy' is not one of"),
+        (["fit", *AIR, "--bandwidth", "1,x"], "numbers such as"),
+        (["fit", *AIR, "--bandwidth", "1,2"], "2 values, but the model has 3 terms"),
+        (["fit", *AIR, "--bandwidth", "1,-2,3"], "'Wind' must be a positive number"),
+        (["fit", "data.csv", FORMULA, "--encoding", "klingon"], "no encoding 'klingon'"),
+        (["fit", "fitted.csv", "observed ~ fitted", "--out", "."], "would be overwritten"),
+        (["predict", ".", "data.csv", "--out", "data.csv"], "would be overwritten"),
+        (["predict", ".", "data.csv", "--out", "model.jaxrbf"], "would be overwritten"),
+        (["predict", ".", "data.csv", "--out", "new.xlsx"], "must end in .csv"),
+        (["predict", "data.csv", "data.csv"], "not a jaxrbf model"),
+        (["predict", ".", "airquality"], "no column"),
+    ],
+)
+def test_bad_input_ends_in_a_sentence(folder, monkeypatch, arguments, message):
+    monkeypatch.chdir(folder)
+    result = run(*arguments)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr
+
+
+def test_help_imports_nothing_slow():
+    imports = in_new_process("-X", "importtime", "-m", "jaxrbf", "fit", "--help").stderr
+    assert not {"jax", "numpy", "pandas"} & {line.split("|")[-1].strip() for line in imports.splitlines()}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cache follows XDG_CACHE_HOME on Linux")
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_new_process_predicts_the_same_and_caches_only_in_private(folder, tmp_path, shared):
+    cache = tmp_path / "jaxrbf"
+    if shared:
+        cache.mkdir()
+        cache.chmod(0o777)
+    result = in_new_process(
+        "-m", "jaxrbf", "predict", folder, folder / "data.csv", XDG_CACHE_HOME=str(tmp_path)
+    )
+    predictions = pd.read_csv(io.StringIO(result.stdout))["prediction"]
+    np.testing.assert_allclose(predictions, pd.read_csv(folder / "fitted.csv")["fitted"], rtol=0, atol=1e-12)
+    assert any(cache.iterdir()) != shared
+    assert ("others can write" in result.stderr) == shared

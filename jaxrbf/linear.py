@@ -43,7 +43,9 @@ def _huber(data: Data, threshold: float, floor: float) -> Candidate:
 
 
 def _mm(data: Data, floor: float) -> Candidate:
-    start = s_estimate(REGRESSION, data, Criterion(_S_TUNING, (1 - len(data.x) / data.count.sum()) / 2, floor))
+    start = s_estimate(
+        REGRESSION, data, Criterion(_S_TUNING, (1 - len(data.x) / data.count.sum()) / 2, floor)
+    )
     criterion = Criterion(_M_TUNING, 0.5, floor, hold_scale=True)
     return jax.device_get(descend(REGRESSION, data, criterion, start.parameters, start.scale))
 
@@ -56,7 +58,9 @@ class RobustLinearRegressor(RegressorMixin, BaseEstimator):
     y; without it M is 1.345 times a scale that is estimated along with the fit.
     """
 
-    def __init__(self, method: str = "mm", threshold: float | None = None, fit_intercept: bool = True) -> None:
+    def __init__(
+        self, method: str = "mm", threshold: float | None = None, fit_intercept: bool = True
+    ) -> None:
         self.method = method
         self.threshold = threshold
         self.fit_intercept = fit_intercept
@@ -99,7 +103,9 @@ class RobustLinearRegressor(RegressorMixin, BaseEstimator):
         self.residuals_ = y - self.fitted_
         self.converged_, self.n_iter_ = bool(found.converged or exact), int(found.steps)
         self._observed = pd.Series(y, covariates.rows, copy=True)
-        self._set_coefficients(found.parameters, np.zeros_like(covariance) if exact else covariance, design, response)
+        self._set_coefficients(
+            found.parameters, np.zeros_like(covariance) if exact else covariance, design, response
+        )
         self._warn()
         return self
 
@@ -163,7 +169,9 @@ class RobustLinearRegressor(RegressorMixin, BaseEstimator):
         if self.threshold is not None:
             check_positive("threshold", self.threshold)
             if self.method != "huber":
-                raise ValueError("A threshold belongs to Huber's loss: set the method to 'huber', or drop it.")
+                raise ValueError(
+                    "A threshold belongs to Huber's loss: set the method to 'huber', or drop it."
+                )
 
     def _set_coefficients(
         self,
@@ -184,7 +192,9 @@ class RobustLinearRegressor(RegressorMixin, BaseEstimator):
 
     def _warn(self) -> None:
         if not self.converged_:
-            warnings.warn(f"The fit had not settled after {self.n_iter_} steps.", ConvergenceWarning, stacklevel=3)
+            warnings.warn(
+                f"The fit had not settled after {self.n_iter_} steps.", ConvergenceWarning, stacklevel=3
+            )
         if self.scale_ == 0 and self.is_outlier().any():
             warnings.warn(
                 f"{np.sum(~self.is_outlier())} of the {len(self.weights_)} rows fit exactly, "

@@ -3,7 +3,9 @@
 import click
 
 from jaxrbf.cli.fit import fit
+from jaxrbf.cli.linear import linear
 from jaxrbf.cli.predict import predict
+from jaxrbf.cli.reduce import reduce
 from jaxrbf.cli.reporting import PlainGroup
 
 
@@ -15,3 +17,5 @@ def main() -> None:
 
 main.add_command(fit)
 main.add_command(predict)
+main.add_command(linear)
+main.add_command(reduce)

@@ -24,7 +24,9 @@ _FILES = ("summary.txt", "directions.csv", "indices.csv", "link.png")
 @click.option("--method", type=click.Choice(["dame", "sir"]), default="dame", show_default=True)
 @click.option("--directions", type=click.IntRange(1), help="How many to keep.  [default: by Li's test]")
 @click.option("--slices", type=click.IntRange(2), default=10, show_default=True, help="Of the response.")
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="Folder for the plot and tables.")
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), help="Folder for the plot and tables."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @reading_options
 def reduce(

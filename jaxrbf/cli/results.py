@@ -1,4 +1,4 @@
-"""The --out folder of a command that writes a report, some tables and one figure."""
+"""A command's report, and the --out folder that holds it with some tables and one figure."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,6 +10,17 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+_OUTLIERS_SHOWN = 10
+
+
+def with_outliers(summary: str, outliers: "pd.DataFrame") -> str:
+    """The summary, and under it the first of the outliers, which come worst first."""
+    if outliers.empty:
+        return summary
+    heading = f"The worst {_OUTLIERS_SHOWN} outliers" if len(outliers) > _OUTLIERS_SHOWN else "Outliers"
+    rows = outliers[:_OUTLIERS_SHOWN].reset_index().to_string(index=False, float_format="{:.5g}".format)
+    return f"{summary}\n\n{heading}\n{rows}"
+
 
 def check_folder(out: Path | None, names: Sequence[str], source: str) -> None:
     """Before the fit, refuse a folder in which the results would replace the data."""
@@ -20,7 +31,11 @@ def check_folder(out: Path | None, names: Sequence[str], source: str) -> None:
 
 
 def write_results(
-    out: Path, names: Sequence[str], report: str, tables: Sequence["pd.DataFrame"], plot: Callable[[], "Figure"]
+    out: Path,
+    names: Sequence[str],
+    report: str,
+    tables: Sequence["pd.DataFrame"],
+    plot: Callable[[], "Figure"],
 ) -> None:
     """`names` are the files of the report, the tables and the figure, in that order."""
     import matplotlib

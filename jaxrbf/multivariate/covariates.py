@@ -94,5 +94,6 @@ def _refuse_incomplete(x: Float[np.ndarray, "rows columns"], names: list[str], r
         refuse_infinite(x, names, rows)
         row, column = np.argwhere(np.isnan(x))[0]
         raise ValueError(
-            f"Column {names[column]!r}, row {rows[row]}: the value is missing (NaN). Fill it in or drop the row."
+            f"Column {names[column]!r}, row {rows[row]}: the value is missing (NaN). "
+            "Fill it in or drop the row."
         )

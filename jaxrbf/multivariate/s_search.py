@@ -47,7 +47,7 @@ def _draws(size: int) -> Float[np.ndarray, "batches BATCH size"]:
 
 
 def _guesses(data: Data) -> Float[np.ndarray, "guesses padded"]:
-    """The half of the rows nearest the medians. With many columns, few random subsets are free of outliers."""
+    """The half of the rows nearest the medians. With many columns, few random subsets are clean."""
     rows = int(data.count.sum())
     squares = np.sum(data.x**2, axis=0)
     norms = np.array([squares] if data.y is None else [squares + data.y**2, data.y**2])

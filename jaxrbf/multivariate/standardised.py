@@ -52,7 +52,9 @@ def _centre_and_spread(column: Float[np.ndarray, "rows"], centred: bool) -> tupl
 
 
 @np.errstate(over="ignore")
-def standardise(x: Float[np.ndarray, "rows columns"], centred: bool = True, ones: bool = False) -> Standardised:
+def standardise(
+    x: Float[np.ndarray, "rows columns"], centred: bool = True, ones: bool = False
+) -> Standardised:
     rows, columns = x.shape
     centre, spread = np.array([_centre_and_spread(column, centred) for column in x.T]).T
     values = _zeros((ones + columns, padded_size(rows)))
@@ -81,8 +83,10 @@ def dependent_columns(moments: Float[np.ndarray, "columns columns"]) -> np.ndarr
     return np.flatnonzero(np.linalg.norm(null, axis=1) > 1e-4)
 
 
-def check_rank(values: Float[np.ndarray, "columns rows"], names: list[str], centred: bool, among: str = "") -> None:
-    """Refuse standardised columns that are constant, or collinear with each other and, if centred, a constant."""
+def check_rank(
+    values: Float[np.ndarray, "columns rows"], names: list[str], centred: bool, among: str = ""
+) -> None:
+    """Refuse standardised columns that are collinear, with each other or, if centred, with a constant."""
     for sample in (values[:, :: 1 + values.shape[1] // BLOCK], values):  # a sample of full rank settles it
         units = unit_rows(np.vstack([sample, np.ones((int(centred), sample.shape[1]))]))
         dependent = dependent_columns(units @ units.T)
@@ -92,7 +96,7 @@ def check_rank(values: Float[np.ndarray, "columns rows"], names: list[str], cent
     if len(involved) == 1:
         raise ValueError(f"Column {involved[0]!r} is constant{among}: leave it out.")
     raise ValueError(
-        f"Columns {quoted(involved)} are collinear{among}, so their matrix is singular: leave one of them out."
+        f"Columns {quoted(involved)} are collinear{among}, so their matrix is singular: leave one out."
     )
 
 

@@ -27,5 +27,7 @@ def plot_linear(model: "RobustLinearRegressor") -> Figure:
     for side in (-1, 1):
         by_row.axhline(side * CUTOFF * model.scale_, color=CURVE, linewidth=1, linestyle=":")
     by_row.set(xlabel="Position of the row", ylabel=f"Residual, dotted at {CUTOFF} scales")
-    figure.legend(loc="outside upper center", ncols=2, frameon=False, handles=against_fit.get_legend_handles_labels()[0])
+    figure.legend(
+        loc="outside upper center", ncols=2, frameon=False, handles=against_fit.get_legend_handles_labels()[0]
+    )
     return figure

@@ -25,7 +25,9 @@ def plot_link(model: "IndexRegressor") -> Figure:
         else:
             _draw_section(panel, model, index)
         panel.set_xlabel(f"Index {index + 1}")
-    axes[0].set_ylabel(literal(model.response_name_) + (", other indices at their medians" if count > 1 else ""))
+    axes[0].set_ylabel(
+        literal(model.response_name_) + (", other indices at their medians" if count > 1 else "")
+    )
     aside = f"Rows set aside, not shown: {model.outliers_.sum():,}" if model.outliers_.any() else None
     handles = axes[0].get_legend_handles_labels()[0]
     figure.legend(handles=handles, title=aside, loc="outside upper center", ncols=2, frameon=False)

@@ -58,8 +58,8 @@ def identify(covariates: Covariates, alpha: float) -> tuple[Identification, Floa
     tied = np.array([_mostly_one_value(column) for column in z])
     if tied.any():
         warnings.warn(
-            f"Columns {quoted(list(names[tied]))} mostly hold one value, as dummies do, so they have no robust "
-            "scatter and are checked only for wild values.",
+            f"Columns {quoted(list(names[tied]))} mostly hold one value, as dummies do, so they have no "
+            "robust scatter and are checked only for wild values.",
             stacklevel=3,
         )
     estimate = _s_estimate(z[~tied], list(names[~tied]))
@@ -90,7 +90,9 @@ def _s_estimate(z: Float[np.ndarray, "columns rows"], names: list[str]) -> _Esti
         dependent = dependent_columns(moments * (np.diag(moments) > _FLAT))
         if not len(dependent):
             if flat:
-                warnings.warn(f"{flat}, so the estimate withstands only {breakdown:.0%} of outliers.", stacklevel=4)
+                warnings.warn(
+                    f"{flat}, so the estimate withstands only {breakdown:.0%} of outliers.", stacklevel=4
+                )
             far = distances(z, found.parameters, found.scale)
             return _Estimate(found.parameters.centre, root @ root.T, far, breakdown)
         flat = f"Columns {quoted([names[j] for j in dependent])} are collinear in most of the rows"

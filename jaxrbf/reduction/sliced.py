@@ -1,4 +1,4 @@
-"""`SIR`, sliced inverse regression (Li 1991), and `DAME`, its robust form (Gather, Hilker and Becker 2001)."""
+"""`SIR`, sliced inverse regression (Li 1991), and its robust form `DAME` (Gather et al. 2001)."""
 
 import warnings
 from typing import Any, Self
@@ -24,7 +24,9 @@ _ROWS_SHOWN = 20
 
 def _unit_directions(directions: Float[np.ndarray, "count columns"]) -> Float[np.ndarray, "count columns"]:
     """Of length 1, with the largest entry positive."""
-    directions = directions / np.take_along_axis(directions, np.abs(directions).argmax(axis=1)[:, None], axis=1)
+    directions = directions / np.take_along_axis(
+        directions, np.abs(directions).argmax(axis=1)[:, None], axis=1
+    )
     return directions / np.linalg.norm(directions, axis=1, keepdims=True)
 
 

@@ -1,4 +1,4 @@
-"""Davies' run method: regression on one covariate with as few extremes as the signs of the residuals allow."""
+"""Davies' run method: a curve in one covariate with as few extremes as the residuals' signs allow."""
 
 from jaxrbf.runs.regressor import RunRegressor
 

@@ -32,7 +32,9 @@ def trailing_minimum(y: Series, run_length: int) -> Series:
 
 def _latest_turns(y: Series, run_length: int, direction: int) -> list[int]:
     """Stretch each monotone piece until its lower bound lies above a whole run of the data."""
-    signed = {sign: ((sign * y).tolist(), trailing_minimum(sign * y, run_length).tolist()) for sign in (1, -1)}
+    signed = {
+        sign: ((sign * y).tolist(), trailing_minimum(sign * y, run_length).tolist()) for sign in (1, -1)
+    }
     turns: list[int] = []
     start = 0
     while True:

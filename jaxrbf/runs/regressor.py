@@ -95,7 +95,10 @@ class RunRegressor(RegressorMixin, BaseEstimator):
         for is_maximum, interval in zip(self.is_maximum_, self.extreme_intervals_, strict=True):
             # Enough digits to show the interval's width beside a large offset.
             digits = 3 + int(np.log10(1 + np.abs(interval).max() / (np.ptp(interval) or np.inf)))
-            low, high = (f"{end:.{digits}g}" if isinstance(end, float) else end for end in self.columns_[0].decode(interval))
+            low, high = (
+                f"{end:.{digits}g}" if isinstance(end, float) else end
+                for end in self.columns_[0].decode(interval)
+            )
             lines.append(f"  {'maximum' if is_maximum else 'minimum'} between {low} and {high}")
         return "\n".join(lines)
 

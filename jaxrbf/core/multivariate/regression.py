@@ -25,7 +25,9 @@ def residuals(data: Data, coefficients: Float[Array, "columns"]) -> Float[Array,
 
 def _reweighted(data: Data, coefficients: Float[Array, "columns"], weights: Float[Array, "rows"]) -> Array:
     """Weighted least squares, solved for the change so that each step also mends the last one's rounding."""
-    return coefficients + solve(gram(data.x, weights), product(data.x, weights * residuals(data, coefficients)))
+    return coefficients + solve(
+        gram(data.x, weights), product(data.x, weights * residuals(data, coefficients))
+    )
 
 
 REGRESSION = Model(
@@ -52,7 +54,7 @@ class _Newton(NamedTuple):
 def huber(
     data: Data, start: Float[Array, "columns"], threshold: float, floor: float, tolerance: float
 ) -> Candidate:
-    """Huber's estimate at this threshold or, if it is NaN, at 1.345 times the median absolute residual / 0.6745.
+    """Huber's estimate at this threshold or, if it is NaN, at 1.345 * median |residual| / 0.6745.
 
     Newton's method reaches the fixed point of reweighting in far fewer passes over the data.
     """
@@ -95,7 +97,8 @@ def huber(
             hessian=hessian,
             stale=(length < 1) | (whole > 0.3 * now.moved) | (whole > k),
             moved=length * whole,
-            converged=jnp.maximum(whole, rescaled) <= jnp.maximum(tolerance * jnp.minimum(scale, k), 0.1 * floor),
+            converged=jnp.maximum(whole, rescaled)
+            <= jnp.maximum(tolerance * jnp.minimum(scale, k), 0.1 * floor),
             steps=now.steps + 1,
         )
 

@@ -40,11 +40,14 @@ def _spatial_medians(
 
 @partial(jax.jit, static_argnames="slices")
 def sliced_components(
-    data: Data, labels: Int[Array, "rows"], slices: int, scatter: Float[Array, "columns columns"] | None = None
+    data: Data,
+    labels: Int[Array, "rows"],
+    slices: int,
+    scatter: Float[Array, "columns columns"] | None = None,
 ) -> Components:
     """Eigenvalues, largest first, and their directions in the coordinates of x.
 
-    Classical by default. Given a robust scatter, it standardises by that and centres slices at spatial medians.
+    Classical by default. Given a robust scatter, it standardises by that and takes spatial medians.
     """
     mean, covariance = mean_and_covariance(data.x, data.count)
     matrix = whitener(covariance if scatter is None else scatter)

@@ -15,6 +15,7 @@ from jaxrbf.core.problem import Rows, Settings
 from jaxrbf.options import MAX_LEVELS, Options, is_traced, per_term
 
 _ORIGIN_SAMPLE = 1001
+_MANY_ROWS = 5120  # with more, curves get twice the basis functions
 
 
 def as_array(values: Any) -> Any:
@@ -32,11 +33,10 @@ class Problem:
     y_origin: float
     scale: Any
     options: Options
-    levels: int  # of the largest factor
+    resolution: int
 
     def settings(self, bandwidth_given: bool) -> Settings:
-        resolution = max(64 if self.size <= 5120 else 128, self.levels)
-        return self.options.settings(self.rows.x.shape[1], bandwidth_given, resolution)
+        return self.options.settings(self.rows.x.shape[1], bandwidth_given, self.resolution)
 
     def bandwidth(self, bandwidth: Any) -> Any:
         """One checked half-width per term, in the rows' precision."""
@@ -76,7 +76,10 @@ def prepare(
         noise=np.ones(padded, dtype),
     )
     scale = None if options.scale is None else as_array(options.scale).astype(dtype)
-    return Problem(*_complete(rows), size, x_origin, y_origin, scale, options, _levels(x, is_factor))
+    rows, missing = _complete(rows)
+    counted = size if is_traced(rows.count) else rows.count.sum()
+    resolution = max(64 if counted <= _MANY_ROWS else 128, _levels(x, is_factor))
+    return Problem(rows, missing, size, x_origin, y_origin, scale, options, resolution)
 
 
 def centred(x: Any, origin: Any, dtype: Any) -> Any:

@@ -1,16 +1,19 @@
 """The default method: blended local polynomials, one weight per row, and automatic smoothness."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrbf.core.implicit import differentiable_fixed_point
 from jaxrbf.core.loop import converge
 from jaxrbf.core.problem import Rows, Settings, Solution
 from jaxrbf.core.smooth import blend
-from jaxrbf.core.smooth.blocks import padded_size, total
+from jaxrbf.core.smooth.blocks import padded_size
 from jaxrbf.core.smooth.curves import Curves
 from jaxrbf.core.smooth.descent import Descent, Objective, Point
-from jaxrbf.core.smooth.design import arrange
+from jaxrbf.core.smooth.design import arrange, coordinates
 from jaxrbf.core.smooth.smoothing import build
+from jaxrbf.core.smooth.unevenness import unevenness
 
 __all__ = ["Curves", "padded_size", "solve"]
 
@@ -23,19 +26,23 @@ def solve(rows: Rows, bandwidth: Array | None, scale: Array | None, settings: Se
         fixed = build(design, bandwidth / design.axes.width, jnp.array(settings.degree), warp, settings)
     outcome = converge(Descent(*lax.stop_gradient((design, fixed, scale)), settings))
 
-    objective = Objective(design, scale, settings)
-    plan = outcome.state.plan
-    point = outcome.state.point
+    objective, plan = Objective(design, scale, settings), outcome.state.plan
+    smoothing = fixed or plan.smoothing
+    plan = plan._replace(smoothing=smoothing, edf=smoothing.edf(design.density))
 
-    smoothing = plan.smoothing
+    def backfitted(point: Point) -> Point:
+        return jax.tree.map(jnp.add, point, objective.step(point, plan)[1])
+
+    point = differentiable_fixed_point(backfitted, outcome.state.point)
     values = smoothing.curves(point.dual)
-    counts = total(lambda block: block.bin(block.count, values.shape[1]), design.blocks)
-    means = jnp.sum(counts * values, axis=1) / counts[0].sum()
+    means = jnp.sum(design.shares * values, axis=1)
     curves = Curves(
         nodes=design.axes.nodes,
         values=design.spread * (values - means[:, None]),
-        lower=design.lower,
-        upper=design.upper,
+        coordinate=coordinates(design, smoothing.warp, settings),
+        excess=design.axes.excess,
+        share=smoothing.share,
+        uneven=lax.stop_gradient(unevenness(objective, point, plan)),
         stranded=design.axes.stranded,
         narrowest=smoothing.share <= 1.001 * blend.finest(settings.resolution),
     )

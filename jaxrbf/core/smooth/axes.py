@@ -25,9 +25,6 @@ class Axis(NamedTuple):
     stranded: Float[Array, ""]
     distinct: Int[Array, ""]
 
-    def warped(self, warp: Float[Array, "..."]) -> Float[Array, "... nodes"]:
-        return self.even + warp[..., None] * (self.rank - self.even)
-
 
 class _Gaps(NamedTuple):
     start: Float[Array, "gaps"]
@@ -66,8 +63,8 @@ def _smooth_ranks(points: Array, quantiles: Array) -> Array:
     return (ranks[:-2] - ranks[-2]) / (ranks[-1] - ranks[-2])
 
 
-def lay_out(survey: Survey, size: int, follow_ranks: Array) -> Axis:
-    """`size` nodes over the range. With `follow_ranks`, half of them go where the rows are."""
+def lay_out(survey: Survey, size: int) -> Axis:
+    """`size` nodes over the range: half of them evenly, and half where the rows are."""
     gaps = _widest_gaps(survey)
     dtype = survey.values.dtype
     least, greatest = survey.values[0], survey.values[-1]
@@ -88,18 +85,25 @@ def lay_out(survey: Survey, size: int, follow_ranks: Array) -> Axis:
     crossed = jnp.clip((survey.quantiles(levels)[:, None] - edges[:-1]) / jnp.where(true > 0, true, 1), 0, 1)
     quantiles = crossed @ short / width
     marks = jnp.concatenate([jnp.zeros(1, dtype), quantiles, jnp.ones(1, dtype)])
-    place = marks + follow_ranks * (_smooth_ranks(marks, quantiles) - marks) / 2
+    place = (marks + _smooth_ranks(marks, quantiles)) / 2
     even = jnp.interp(jnp.linspace(0, 1, size, dtype=dtype), place, marks)
 
     # A node at each end of a long gap, so that no row shares an interval with it.
     nearest = jnp.argmin(jnp.abs(even - before[1:, None] / width), axis=1)
     nearest = jnp.where(jnp.repeat(ends > starts, 2), nearest, size)
     even = even.at[nearest].set(before[1:] / width, mode="drop")
-    part = jnp.max(jnp.where((even[:, None] * width >= before) & (short > 0), jnp.arange(len(short)), 0), axis=1)
+    part = jnp.max(
+        jnp.where((even[:, None] * width >= before) & (short > 0), jnp.arange(len(short)), 0), axis=1
+    )
     t = jnp.clip((even[:, None] * width - before) / jnp.where(short > 0, short, 1), 0, 1)
     taken = t**2 * (3 - 2 * t) * (true - short)  # eased in and out, so that a curve has no kink there
     nodes = edges[part] + (t * short + taken)[jnp.arange(size), part]
-    nodes = nodes.at[nearest].set(edges[1:-1], mode="drop").at[-1].set(jnp.where(gaps.rest > 0, greatest, least + 1))
+    nodes = (
+        nodes.at[nearest]
+        .set(edges[1:-1], mode="drop")
+        .at[-1]
+        .set(jnp.where(gaps.rest > 0, greatest, least + 1))
+    )
 
     rows_after = survey.below[-1] - gaps.rows_before
     few = jnp.minimum(_FEW, 0.1 * survey.below[-1])
@@ -110,7 +114,9 @@ def lay_out(survey: Survey, size: int, follow_ranks: Array) -> Axis:
         rank=_smooth_ranks(even, quantiles),
         excess=taken.sum(axis=1) / jnp.where(gaps.long.any(), jnp.sum(true - short), 1),
         width=width,
-        supported=jnp.stack([jnp.where(low, gaps.end, least).max(), jnp.where(high, gaps.start, greatest).min()]),
+        supported=jnp.stack(
+            [jnp.where(low, gaps.end, least).max(), jnp.where(high, gaps.start, greatest).min()]
+        ),
         stranded=jnp.max(low * gaps.rows_before) + jnp.max(high * rows_after),
         distinct=survey.distinct(),
     )

@@ -9,7 +9,8 @@ of the first part, so a window in effect widens where rows are sparse, and an em
 Curves are written in a basis whose column 0 is a covariate's `excess` and whose other columns are
 orthonormal cubic splines: 1, z, z^2, z^3, and then ever rougher ones.
 
-Functions take `xp`, NumPy or jax.numpy, because the automatic candidates are constants of a program.
+Functions take `xp`, NumPy or jax.numpy, because the automatic candidates are constants of a program
+and the covariance is computed on the host.
 """
 
 from functools import cache
@@ -17,8 +18,6 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float
 
 MAX_DEGREE = 3
 
@@ -50,9 +49,10 @@ def _rotation(size: int) -> np.ndarray:
     return np.linalg.solve(triangle, np.hstack([orthonormal.T @ polynomials, rough]))
 
 
-def basis(z: Float[Array, "... nodes"], excess: Float[Array, "nodes"], size: int) -> Float[Array, "... nodes size"]:
-    splines = _splines(z, size - 1, jnp) @ _rotation(size).astype(z.dtype)
-    return jnp.concatenate([jnp.broadcast_to(excess, z.shape)[..., None], splines], axis=-1)
+def basis(z: Any, excess: Any, size: int, xp: Any = jnp) -> Any:
+    """The functions at z, along a new last axis."""
+    splines = _splines(z, size - 1, xp) @ _rotation(size).astype(z.dtype)
+    return xp.concatenate([excess[..., None], splines], axis=-1)
 
 
 def smoother(bandwidth: Any, degree: Any, size: int, xp: Any = jnp) -> Any:

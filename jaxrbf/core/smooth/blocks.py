@@ -53,7 +53,9 @@ def map_rows(function: Callable[[Array], Array], x: Array) -> Array:
     return mapped.reshape(-1, *mapped.shape[2:])[: len(x)]
 
 
-def bin_sums(index: Int[Array, "rows"], values: Float[Array, "rows *k"], bins: int) -> Float[Array, "bins *k"]:
+def bin_sums(
+    index: Int[Array, "rows"], values: Float[Array, "rows *k"], bins: int
+) -> Float[Array, "bins *k"]:
     """Sums by bin. A long block is dealt to lanes with bins of their own, so that few adds collide."""
     lanes = -(-len(index) // _LANE_ROWS)
     index = index + bins * (jnp.arange(len(index), dtype=index.dtype) % lanes)
@@ -70,4 +72,6 @@ def take(table: Array, index: Array) -> Array:
 def column_sums(columns: list[Float[Array, "rows"]]) -> Float[Array, "columns"]:
     """Several sums in one pass."""
     zeros = [jnp.zeros((), column.dtype) for column in columns]
-    return jnp.stack(lax.reduce(columns, zeros, lambda a, b: [p + q for p, q in zip(a, b, strict=True)], (0,)))
+    return jnp.stack(
+        lax.reduce(columns, zeros, lambda a, b: [p + q for p, q in zip(a, b, strict=True)], (0,))
+    )

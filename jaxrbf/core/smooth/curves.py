@@ -33,8 +33,10 @@ def locate(
 class Curves(NamedTuple):
     nodes: Float[Array, "terms nodes"]
     values: Float[Array, "terms nodes"]
-    lower: Float[Array, "terms"]  # the range of the data
-    upper: Float[Array, "terms"]
+    coordinate: Float[Array, "terms nodes"]  # with `excess` and `share`, enough to rebuild the smoothers
+    excess: Float[Array, "terms nodes"]
+    share: Float[Array, "terms"]  # the bandwidth along the coordinate
+    uneven: Float[Array, "terms"]  # the evidence that the noise varies along a term, as a normal deviate
     stranded: Float[Array, "terms"]  # rows so far from all others that nothing checks them
     narrowest: Bool[Array, "terms"]  # the bandwidth is the least that the basis resolves
 

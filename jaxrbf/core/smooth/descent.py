@@ -22,6 +22,7 @@ from jaxrbf.core.smooth.selection import Selector
 from jaxrbf.core.smooth.smoothing import Smoothing, apply
 
 import os
+
 _ROUGH_TOLERANCE = float(os.environ.get("RT", 0.01))  # of every stage but the last
 _ROUGH_SWEEPS = int(os.environ.get("RS", 8))
 _SETTLED_SCALE = 0.85  # a phase is repeated while a stage shrinks the scale to less than this share,
@@ -70,7 +71,9 @@ class Sums(NamedTuple):
 class Objective:
     """The penalised loss of one design, in standard units."""
 
-    def __init__(self, design: Design, scale: Array | None, settings: Settings, pilot: Block | None = None) -> None:
+    def __init__(
+        self, design: Design, scale: Array | None, settings: Settings, pilot: Block | None = None
+    ) -> None:
         self.design, self.settings, self.pilot = design, settings, pilot
         self.given_scale = None if scale is None else scale / design.spread
         self.nodes = design.density.shape[1]
@@ -92,7 +95,9 @@ class Objective:
         if self.pilot is None:
             added = total(of_block, self.design.blocks)
         else:
-            added = lax.cond(plan.final, lambda: total(of_block, self.design.blocks), lambda: total(of_block, self.pilot))
+            added = lax.cond(
+                plan.final, lambda: total(of_block, self.design.blocks), lambda: total(of_block, self.pilot)
+            )
         return jax.tree.map(lambda value: value / self.design.information, added)
 
     def pull(self, block: Block, rows: Weighing) -> Float[Array, "rows"]:
@@ -101,7 +106,9 @@ class Objective:
     def smooth(self, table: Float[Array, "terms nodes"], dual: Array, plan: Plan) -> Direction:
         """One term-by-term fit to binned residuals. Their mean goes to the intercept alone."""
         mean = table[0].sum() / jnp.maximum(plan.density[0].sum(), 1e-30)
-        rest = plan.smoothing.project(table - mean * plan.density) - plan.phase.stiffness * plan.smoothing.roughness(dual)
+        rest = plan.smoothing.project(
+            table - mean * plan.density
+        ) - plan.phase.stiffness * plan.smoothing.roughness(dual)
         return Direction(mean, apply(plan.solver, rest))
 
     def step(self, point: Point, plan: Plan) -> tuple[Float[Array, "terms nodes"], Point]:
@@ -112,7 +119,9 @@ class Objective:
         def sums(block: Block, rows: Weighing) -> Sums:
             terms = scale_terms(raw * rows.residual, plan.phase, self.settings)
             mass = jnp.where(block.y == self.design.tied, 0, block.mass)
-            return Sums(block.bin(self.pull(block, rows), self.nodes), column_sums([mass * term for term in terms]))
+            return Sums(
+                block.bin(self.pull(block, rows), self.nodes), column_sums([mass * term for term in terms])
+            )
 
         pull, scale_sums = self.total(sums, point, plan)
         growth = jnp.maximum(jnp.log(scale_factor(scale_sums)), jnp.log(self.least_scale) - point.log_scale)
@@ -124,7 +133,9 @@ class Objective:
 class Descent:
     """The default method as a `Smoother`. Without a `fixed` smoothing it chooses one."""
 
-    def __init__(self, design: Design, fixed: Smoothing | None, scale: Array | None, settings: Settings) -> None:
+    def __init__(
+        self, design: Design, fixed: Smoothing | None, scale: Array | None, settings: Settings
+    ) -> None:
         self.design, self.settings = design, settings
         self.phases = phases(settings, design.density.dtype)
         self.final = len(self.phases.tuning) - 1
@@ -142,7 +153,14 @@ class Descent:
         choice = jnp.full(len(density), -1, jnp.int32)
         smoothing = self.fixed or self.selector.smoothing(choice)
         edf = smoothing.edf(density) if self.fixed else jnp.zeros_like(density[:, 0])
-        plan = Plan(self._phase(index), index == self.final, smoothing, edf, density, jnp.zeros_like(smoothing.smoother))
+        plan = Plan(
+            self._phase(index),
+            index == self.final,
+            smoothing,
+            edf,
+            density,
+            jnp.zeros_like(smoothing.smoother),
+        )
         still = Direction(zero, jnp.zeros_like(smoothing.smoother[:, 0]))
         return State(Point(*still, zero), plan, choice, index, index, zero + jnp.inf, still, still, zero)
 
@@ -157,17 +175,29 @@ class Descent:
             pull = objective.pull(block, rows)
             square = (rows.weight * rows.residual / (block.prob * block.noise)) ** 2 * block.count
             moments = column_sums([square, block.information * rows.curvature])
-            return block.bin(block.information * rows.weight, objective.nodes), block.bin(pull, objective.nodes), moments
+            return (
+                block.bin(block.information * rows.weight, objective.nodes),
+                block.bin(pull, objective.nodes),
+                moments,
+            )
 
         density, pull, (square, curvature) = objective.total(sums, point, plan)
         curves, choice = plan.smoothing.curves(point.dual), state.choice
         if self.selector:
             gain = objective.scale(point, plan) / jnp.maximum(curvature, 0.3 * plan.phase.stiffness)
-            inflation = self.design.count / jnp.maximum(self.design.count - 1 - plan.edf.sum(), 0.1 * self.design.count)
-            variance = gain**2 * jnp.maximum(square * inflation, 1e-3 * plan.phase.stiffness) / self.design.information
+            inflation = self.design.count / jnp.maximum(
+                self.design.count - 1 - plan.edf.sum(), 0.1 * self.design.count
+            )
+            variance = (
+                gain**2
+                * jnp.maximum(square * inflation, 1e-3 * plan.phase.stiffness)
+                / self.design.information
+            )
             choice = self.selector.choose(curves, gain * pull, variance)
             smoothing = self.selector.smoothing(choice)
-            edf = lax.cond(jnp.any(choice != state.choice), lambda: smoothing.edf(self.design.density), lambda: plan.edf)
+            edf = lax.cond(
+                jnp.any(choice != state.choice), lambda: smoothing.edf(self.design.density), lambda: plan.edf
+            )
             plan = plan._replace(smoothing=smoothing, edf=edf)
         plan = plan._replace(density=density, solver=plan.smoothing.solver(density, plan.phase.stiffness))
 
@@ -182,26 +212,48 @@ class Descent:
         tolerance = jnp.maximum(jnp.where(last, self.settings.tol, _ROUGH_TOLERANCE), rounding)
         sweeps = jnp.where(last, self.settings.max_iter, min(_ROUGH_SWEEPS, self.settings.max_iter))
         state = state._replace(
-            point=point, plan=plan, choice=choice, phase=phase, repeats=repeats + 1,
-            entry_scale=point.log_scale, progress=jnp.zeros_like(state.progress),
+            point=point,
+            plan=plan,
+            choice=choice,
+            phase=phase,
+            repeats=repeats + 1,
+            entry_scale=point.log_scale,
+            progress=jnp.zeros_like(state.progress),
         )
         if os.environ.get("DBG"):
-            jax.debug.print("ph {} s {} h {} deg {} w {} edf {}", phase, objective.scale(point, plan)*self.design.spread, plan.smoothing.share, plan.smoothing.degree, plan.smoothing.warp, plan.edf.sum(), ordered=True)
+            jax.debug.print(
+                "ph {} s {} h {} deg {} w {} edf {}",
+                phase,
+                objective.scale(point, plan) * self.design.spread,
+                plan.smoothing.share,
+                plan.smoothing.degree,
+                plan.smoothing.warp,
+                plan.edf.sum(),
+                ordered=True,
+            )
         return state, Stage(plan, tolerance, sweeps, last)
 
     def sweep(self, state: State, plan: Plan) -> tuple[State, Float[Array, ""]]:
         point, smoothing, stiffness = state.point, plan.smoothing, plan.phase.stiffness
         pull, step = self.objective.step(point, plan)
-        gradient = Direction(pull[0].sum(), smoothing.project(pull) - stiffness * smoothing.roughness(point.dual))
+        gradient = Direction(
+            pull[0].sum(), smoothing.project(pull) - stiffness * smoothing.roughness(point.dual)
+        )
 
         def along(gradient: Direction, direction: Direction | Point) -> Array:
-            return gradient.intercept * direction.intercept + jnp.sum(gradient.dual * apply(smoothing.smoother, direction.dual))
+            return gradient.intercept * direction.intercept + jnp.sum(
+                gradient.dual * apply(smoothing.smoother, direction.dual)
+            )
 
         # Polak and Ribiere's rule.
         progress = along(gradient, step)
-        memory = (progress - along(state.gradient, step)) / jnp.where(state.progress > 0, state.progress, jnp.inf)
+        memory = (progress - along(state.gradient, step)) / jnp.where(
+            state.progress > 0, state.progress, jnp.inf
+        )
         memory = jnp.maximum(memory, 0)
-        direction = Direction(step.intercept + memory * state.direction.intercept, step.dual + memory * state.direction.dual)
+        direction = Direction(
+            step.intercept + memory * state.direction.intercept, step.dual + memory * state.direction.dual
+        )
         table = smoothing.curves(direction.dual)
 
         def bend(block: Block, rows: Weighing) -> Array:
@@ -210,10 +262,16 @@ class Descent:
 
         # Newton's length, but under twice that of reweighted least squares, so that it cannot go uphill.
         newton, reweighted = self.objective.total(bend, point, plan)
-        rough = stiffness * jnp.sum(apply(smoothing.smoother, direction.dual) * smoothing.roughness(direction.dual))
+        rough = stiffness * jnp.sum(
+            apply(smoothing.smoother, direction.dual) * smoothing.roughness(direction.dual)
+        )
         curvature = jnp.maximum(newton, 0.6 * reweighted) + rough
         length = along(gradient, direction) / jnp.where(curvature > 0, curvature, jnp.inf)
-        moved = Point(point.intercept + length * direction.intercept, point.dual + length * direction.dual, point.log_scale + step.log_scale)
+        moved = Point(
+            point.intercept + length * direction.intercept,
+            point.dual + length * direction.dual,
+            point.log_scale + step.log_scale,
+        )
 
         scale = self.objective.scale(point, plan)
         # The scale is known no better than the residuals are, and rounding limits both alike.

@@ -46,7 +46,10 @@ class Block(NamedTuple):
         """The sum of the tabulated curves at each row."""
         index, share = self.intervals(table.shape[1])
         flat, rise = table.ravel(), jnp.diff(table.ravel())
-        return sum((take(flat, i) + s * take(rise, i) for i, s in zip(index, share, strict=True)), jnp.zeros_like(self.y))
+        return sum(
+            (take(flat, i) + s * take(rise, i) for i, s in zip(index, share, strict=True)),
+            jnp.zeros_like(self.y),
+        )
 
     def bin(self, values: Float[Array, "rows"], nodes: int) -> Float[Array, "terms nodes"]:
         """The transpose of `read`: each row's value is shared between its two nodes."""
@@ -59,12 +62,11 @@ class Block(NamedTuple):
 class Design(NamedTuple):
     blocks: Block
     axes: Axis  # stacked over the terms
-    lower: Float[Array, "terms"]
-    upper: Float[Array, "terms"]
     centre: Float[Array, ""]  # y = centre + spread * blocks.y
     spread: Float[Array, ""]
     tied: Float[Array, ""]  # the value of blocks.y that the scale ignores, or NaN
-    density: Float[Array, "terms nodes"]  # each node's share of the information
+    shares: Float[Array, "terms nodes"]  # each node's share of the rows
+    density: Float[Array, "terms nodes"]  # and of the information
     information: Float[Array, ""]
     count: Float[Array, ""]
 
@@ -88,8 +90,7 @@ def arrange(rows: Rows, settings: Settings) -> Design:
     surveys = survey(x, y, count)
     of_x, of_y = (jax.tree.map(lambda leaf, part=part: leaf[part], surveys) for part in (slice(-1), -1))
 
-    warped = np.array(settings.warp or [1] * x.shape[2]) > 0
-    axes = jax.vmap(lay_out, (0, None, 0))(of_x, nodes, warped & is_kind(settings, "smooth"))
+    axes = jax.vmap(lay_out, (0, None))(of_x, nodes)
     is_factor = is_kind(settings, "factor")
     axes = axes._replace(
         nodes=jnp.where(is_factor[:, None], jnp.arange(nodes), axes.nodes),
@@ -109,37 +110,48 @@ def arrange(rows: Rows, settings: Settings) -> Design:
     commonest, share = of_y.commonest()
     tied = jnp.where((share > _TIED[0]) & (share < _TIED[1]), (commonest - centre) / spread, jnp.nan)
     blocks = Block(lax.map(place, x), standard, count, in_blocks(rows.prob, 1), in_blocks(rows.noise, 1))
-    binned = total(lambda block: block.bin(block.information, nodes), blocks)
+    counts, binned = total(lambda b: (b.bin(b.count, nodes), b.bin(b.information, nodes)), blocks)
     information = binned[0].sum()
     return Design(
         blocks=blocks,
         axes=axes,
-        lower=of_x.values[:, 0],
-        upper=of_x.values[:, -1],
         centre=centre,
         spread=spread,
         tied=tied,
+        shares=counts / counts[0].sum(),
         density=binned / information,
         information=information,
-        count=of_y.below[-1],
+        count=counts[0].sum(),
+    )
+
+
+def coordinates(
+    design: Design, warp: Float[Array, "terms"], settings: Settings
+) -> Float[Array, "terms nodes"]:
+    """Where the nodes lie in 0..1. A linear term's stranded rows lie outside."""
+    axes = design.axes
+    warped = axes.even + warp[:, None] * (axes.rank - axes.even)
+    if not (is_linear := is_kind(settings, "linear")).any():
+        return warped
+    start, end = (axes.nodes[:, [0, -1]] if settings.loss == "squared" else axes.supported).T[..., None]
+    return jnp.where(
+        is_linear[:, None], (axes.nodes - start) / jnp.where(end > start, end - start, 1), warped
     )
 
 
 def bases(
-    design: Design, warp: Float[Array, "terms *warps"], settings: Settings
-) -> Float[Array, "terms *warps nodes size"]:
+    design: Design, warp: Float[Array, "terms"], settings: Settings
+) -> Float[Array, "terms nodes size"]:
     """Each term's basis at its nodes."""
-    size, axes = settings.resolution, design.axes
-    functions = jax.vmap(lambda axis, share: basis(axis.warped(share), axis.excess, size))(axes, warp)
-    for term, kind in enumerate(settings.kinds):
-        if kind == "factor":
-            functions = functions.at[term].set(jnp.eye(*functions.shape[-2:], dtype=warp.dtype))
-        elif kind == "linear":
-            start, end = axes.supported[term]
-            if settings.loss == "squared":
-                start, end = axes.nodes[term, 0], axes.nodes[term, -1]
-            line = (axes.nodes[term] - start) / jnp.where(end > start, end - start, 1)
-            functions = functions.at[term, ..., 0].set(0).at[term, ..., 2].set(line - 0.5)
+    z = coordinates(design, warp, settings)
+    functions = basis(z, design.axes.excess, settings.resolution)
+    if (is_linear := is_kind(settings, "linear")).any():
+        column = np.arange(settings.resolution)
+        line = (column == 1) + (column == 2) * (z[..., None] - 0.5)
+        functions = jnp.where(is_linear[:, None, None], line, functions)
+    if (is_factor := is_kind(settings, "factor")).any():
+        levels = jnp.eye(*functions.shape[1:], dtype=z.dtype)
+        functions = jnp.where(is_factor[:, None, None], levels, functions)
     return functions
 
 
@@ -157,4 +169,6 @@ def pilot(design: Design) -> Block:
     block, row = jnp.divmod(drawn, chance.shape[1])
     rows = jax.tree.map(lambda leaf: leaf[block, ..., row].T[None], design.blocks)
     used = rows.count > 0
-    return rows._replace(count=used.astype(ends.dtype), prob=jnp.where(used, chance[block, row] / step / rows.mass, 1))
+    return rows._replace(
+        count=used.astype(ends.dtype), prob=jnp.where(used, chance[block, row] / step / rows.mass, 1)
+    )

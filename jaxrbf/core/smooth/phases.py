@@ -4,43 +4,27 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxrbf.core.losses import HUBER, LOSSES, TUKEY
+from jaxrbf.core.losses import HUBER, LOSSES, TUKEY, normal_mean
 from jaxrbf.core.problem import Settings
 from jaxrbf.core.scales import BREAKDOWN_TUNING
 
 import os
+
 _NEAR_ABSOLUTE = float(os.environ.get("K0", 0.3))  # Huber's constant for the start
 _STRICT = float(os.environ.get("K1", 3.0))  # Tukey's for the phase that sheds the outliers
 _SCALE_TUNING = float(os.environ.get("KS", 3.5))
 _FAR = 1e9  # residuals beyond this many scales count as this many, for a robust loss
 
 
-def normal_mean(function: object, tuning: float) -> float:
-    """The mean of a loss's `function` over the standard normal."""
-    u = np.linspace(-8, 8, 3201)
-    return float(np.average(function(u, tuning), weights=np.exp(-(u**2) / 2)))
-
-
-def _bisquare(u: np.ndarray, k: float) -> np.ndarray:
-    return np.maximum(1 - (u / k) ** 2, 0) ** 2
-
-
-_WEIGHTS = {"tukey": _bisquare, "huber": lambda u, k: k / np.maximum(np.abs(u), k), "squared": lambda u, k: 1 + 0 * u}
-
-
-def _second_moment(loss: str, tuning: float) -> float:
-    """E u^2 weight(u) at the normal, which equals E psi'(u)."""
-    return normal_mean(lambda u, k: u**2 * _WEIGHTS[loss](u, k), tuning)
-
-
 class Phase(NamedTuple):
     convex: Bool[Array, ""]  # Huber's loss and the M-scale, in place of the settings' loss and the core scale
     tuning: Float[Array, ""]
-    stiffness: Float[Array, ""]  # E psi' at the normal: with this on the penalty, a bandwidth means the same under every loss
+    stiffness: Float[
+        Array, ""
+    ]  # E psi' at the normal: with this on the penalty, a bandwidth means the same under every loss
     scale_tuning: Float[Array, ""]
     scale_moment: Float[Array, ""]  # the core's variance at the standard normal
 
@@ -51,7 +35,12 @@ def phases(settings: Settings, dtype: jnp.dtype) -> Phase:
     steps = steps[: {"squared": 0, "huber": 1, "tukey": 2}[settings.loss]]
     steps.append((settings.loss, settings.tuning, _SCALE_TUNING))
     table = [
-        (k, _second_moment(loss, k), c, _second_moment("tukey", c) / normal_mean(_bisquare, c))
+        (
+            k,
+            normal_mean(LOSSES[loss].curvature, k),
+            c,
+            normal_mean(TUKEY.curvature, c) / normal_mean(TUKEY.weight, c),  # as E u psi = E psi'
+        )
         for loss, k, c in steps
     ]
     return Phase(jnp.arange(len(steps)) < min(1, len(steps) - 1), *jnp.asarray(table, dtype).T)

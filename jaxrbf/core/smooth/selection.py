@@ -8,6 +8,7 @@ errors are near normal whatever the rows' are. The systems depend on x alone and
 from functools import cache
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -20,11 +21,14 @@ from jaxrbf.core.smooth.design import Design, bases
 from jaxrbf.core.smooth.smoothing import WIDE, Smoothing, by_kind, gram, ridge
 
 import os
+
 _WARPS = (0.0, float(os.environ.get("WARP", 0.6)))
 _RATIO = float(os.environ.get("RATIO", 1.3))  # between neighbouring bandwidths
 _WIDEST = 1.5
 # Costs, in units of -2 log likelihood.
-_POWER_COST = float(os.environ.get("POWER", 4.0))  # of each unpenalised power, which has no prior to charge for it
+_POWER_COST = float(
+    os.environ.get("POWER", 4.0)
+)  # of each unpenalised power, which has no prior to charge for it
 _WARP_COST = float(os.environ.get("WCOST", 3.0))
 _NEGLIGIBLE = 3e-3  # eigenvalues of a smoother below this are left out of its score
 _RANKS = (12, 32)  # candidates are factored in groups of these sizes, and one of the basis's
@@ -48,7 +52,9 @@ def _ladder(size: int, degrees: tuple[int, ...] | None) -> _Ladder:
     pairs = [(WIDE, 0)] if degrees is None else []
     for degree in (1, 2) if degrees is None else degrees:
         least = blend.finest(size) * max(1, (degree + 1) / 2)
-        pairs += [(WIDE, degree)] + [(np.exp(h), degree) for h in np.arange(*np.log([least, _WIDEST, _RATIO]))]
+        pairs += [(WIDE, degree)] + [
+            (np.exp(h), degree) for h in np.arange(*np.log([least, _WIDEST, _RATIO]))
+        ]
     smoothers = np.array([blend.smoother(np.float64(h), degree, size, np) for h, degree in pairs])
     values, vectors = (part[..., ::-1] for part in np.linalg.eigh(smoothers))
     values = np.clip(values, 0, 1)
@@ -75,7 +81,7 @@ class Selector:
         self.ladder = ladder = _ladder(settings.resolution, degrees and tuple(sorted({0, *degrees})))
         warps = np.tile(_WARPS, (terms, 1)) if settings.warp is None else np.array(settings.warp)[:, None]
         self.warps = jnp.asarray(warps, dtype)
-        self.functions = bases(design, self.warps, settings)
+        self.functions = jax.vmap(lambda warp: bases(design, warp, settings), 1, 1)(self.warps)
 
         grams = gram(self.functions, design.density[:, None])
         self.groups = [_Group(*(part.astype(dtype) for part in group)) for group in ladder.groups]
@@ -95,7 +101,10 @@ class Selector:
         self.cost = jnp.where(allowed[:, None], jnp.concatenate(logs, axis=2) + cost, jnp.inf)
 
     def choose(
-        self, curves: Float[Array, "terms nodes"], pull: Float[Array, "terms nodes"], variance: Float[Array, ""]
+        self,
+        curves: Float[Array, "terms nodes"],
+        pull: Float[Array, "terms nodes"],
+        variance: Float[Array, ""],
     ) -> Int[Array, "terms"]:
         """`pull` is density x (pseudo-response - curve), and `variance` that of a mean of all of them."""
         density = self.design.density

@@ -24,7 +24,9 @@ def ridge(like: Array) -> float:
     return 1e-11 if like.dtype == jnp.float64 else 2e-6
 
 
-def gram(functions: Float[Array, "... nodes size"], density: Float[Array, "... nodes"]) -> Float[Array, "... size size"]:
+def gram(
+    functions: Float[Array, "... nodes size"], density: Float[Array, "... nodes"]
+) -> Float[Array, "... size size"]:
     return jnp.swapaxes(functions, -1, -2) @ (functions * density[..., None])
 
 
@@ -55,7 +57,9 @@ class Smoothing(NamedTuple):
         identity = jnp.eye(fitted.shape[-1], dtype=fitted.dtype)
         return fitted + stiffness * (identity - self.smoother) + ridge(fitted) * identity
 
-    def solver(self, density: Float[Array, "terms nodes"], stiffness: ArrayLike) -> Float[Array, "terms size size"]:
+    def solver(
+        self, density: Float[Array, "terms nodes"], stiffness: ArrayLike
+    ) -> Float[Array, "terms size size"]:
         """From a term's projected, weighted partial residuals to the dual vector of their smooth."""
         return jnp.linalg.inv(self._system(self._fitted(density), stiffness))
 

@@ -27,11 +27,9 @@ class Survey(NamedTuple):
     below: Float[Array, "points"]  # the count of rows up to each value
 
     def quantiles(self, levels: Float[Array, "levels"]) -> Float[Array, "levels"]:
-        target = levels * self.below[-1]
-        upper = jnp.clip(jnp.sum(self.below < target[:, None], axis=1), 1, len(self.below) - 1)
-        rows = self.below[upper] - self.below[upper - 1]
-        share = (target - self.below[upper - 1]) / jnp.where(rows > 0, rows, 1)
-        return self.values[upper - 1] + share * (self.values[upper] - self.values[upper - 1])
+        """The middle of each one's cell: a step function of the weights, which so has no derivative."""
+        cell = jnp.sum(self.below[1::2] < levels[:, None] * self.below[-1], axis=1)
+        return self.values[2 * cell] / 2 + self.values[2 * cell + 1] / 2
 
     def distinct(self) -> Int[Array, ""]:
         """A lower bound on the number of distinct values."""
@@ -81,7 +79,9 @@ def survey(
     def widen(span: tuple[Array, Array], block: tuple[Array, ...]) -> tuple[Array, Array]:
         values, used = _columns(*block[:2]), block[2][:, None] > 0
         least = jnp.min(jnp.where(used, values, jnp.inf), axis=0)
-        return jnp.minimum(span[0], least), jnp.maximum(span[1], jnp.where(used, values, -jnp.inf).max(axis=0))
+        return jnp.minimum(span[0], least), jnp.maximum(
+            span[1], jnp.where(used, values, -jnp.inf).max(axis=0)
+        )
 
     def look(search: _Search) -> _Search:
         def add(so_far: _Histogram, block: tuple[Array, ...]) -> _Histogram:

@@ -4,6 +4,7 @@ A table may say how its text is written, in `attrs["decimal"]` and `attrs["date_
 """
 
 import re
+import unicodedata
 import warnings
 from typing import Any, NoReturn
 
@@ -38,6 +39,7 @@ class Cells:
                 f"In column {values.name!r}, each argument must be a string or a number."
             ) from None
         self.texts = pd.Series([label(value) for value in distinct], dtype=object)
+        self.typed = np.array([isinstance(value, str) for value in distinct], bool)
         self.absent = (self.texts.isin(MISSING) | self.texts.str.lower().isin(_NO_VALUE)).to_numpy()
 
     def meaning(self) -> str:
@@ -51,8 +53,8 @@ class Cells:
     def numbers(self) -> np.ndarray:
         texts = self.texts.str.replace(_MINUS, "-")
         decimal = self.values.attrs.get("decimal", ".")
-        if decimal != ".":
-            texts = texts.str.translate(str.maketrans(decimal + ".", "." + decimal))
+        if decimal != ".":  # a workbook's column may hold true numbers beside the typed ones
+            texts = texts.mask(self.typed, texts.str.translate(str.maketrans(decimal + ".", "." + decimal)))
         texts = texts.replace({"True": "1", "False": "0"})
         numbers = pd.to_numeric(texts, errors="coerce").to_numpy(np.float64)
         if (unread := np.isnan(numbers) & ~self.absent).any():
@@ -121,4 +123,4 @@ def label(value: Any) -> str:
     """A cell as text, the same whether a whole number was stored as 5 or as 5.0."""
     if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 2**53:
         return str(int(value))
-    return str(value).strip()
+    return unicodedata.normalize("NFC", str(value)).strip()

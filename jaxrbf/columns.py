@@ -180,9 +180,12 @@ def _levels(cells: Cells, forced: bool) -> tuple[str, ...]:
             f"Column {values.name!r} has {len(present)} different texts in {len(values)} rows, like an "
             "identifier. Leave it out, or put it in factor() to fit one effect for each."
         )
-    spellings = Counter(map(_folded, present))
-    if alike := sorted(level for level in present if spellings[_folded(level)] > 1):
-        warnings.warn(f"Column {values.name!r} has levels that differ only in case: {alike}.", stacklevel=2)
+    plain = {level: _folded(level).rstrip(".,;") for level in present}
+    spellings = Counter(plain.values())
+    if alike := sorted(level for level in present if spellings[plain[level]] > 1):
+        warnings.warn(
+            f"Column {values.name!r} has levels that are spelled almost alike: {alike}.", stacklevel=2
+        )
     if isinstance(values.dtype, pd.CategoricalDtype):
         return tuple(level for level in dict.fromkeys(map(label, values.cat.categories)) if level in present)
     return tuple(sorted(present, key=lambda text: (isinstance(v := _value(text), str), v, text)))

@@ -9,13 +9,13 @@ from typing import Any
 import pandas as pd
 
 from jaxrbf.columns import as_frame, find_columns
+from jaxrbf.tables import UNNAMED
 
 _KINDS = {"s": "smooth", "smooth": "smooth", "linear": "linear", "factor": "factor"}
 _NAME = r"`[^`]+`|[^\s`~+\-*:/^|(),=]+"
 _TERM = rf"\s*(?:(?P<function>\w+)\s*\(\s*(?P<argument>{_NAME})\s*\)|(?P<name>{_NAME}))\s*"
 _RESPONSE = re.compile(rf"\s*({_NAME})\s*~")
 _SIGNED_TERM = re.compile(rf"(?P<sign>[+-]){_TERM}(?=[+-]|\Z)")
-_UNNAMED = re.compile(r"Unnamed: \d+")  # what pandas calls a column with an empty header
 _GRAMMAR = (
     "Write 'y ~ a + b' or 'y ~ . - c', where a term is a column, linear(column) or factor(column). "
     "Put a name with spaces or signs in `back quotes`, and compute transformed columns beforehand."
@@ -42,7 +42,7 @@ class Formula:
         chosen = [label[name] for name in self.terms if name not in self.removed]
         if self.others:
             rest = [column for column in frame.columns if column not in (*label.values(), *reserved)]
-            if unnamed := [column for column in rest if _UNNAMED.fullmatch(str(column))]:
+            if unnamed := [column for column in rest if re.fullmatch(UNNAMED, str(column))]:
                 warnings.warn(f"The dot leaves out the columns with no header: {unnamed}.", stacklevel=3)
             wanted = {*chosen, *rest} - {*unnamed}
             chosen = find_columns([str(c) for c in frame.columns if c in wanted], frame.columns)

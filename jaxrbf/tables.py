@@ -13,6 +13,7 @@ import pandas as pd
 from jaxrbf.atomic import atomic_write
 from jaxrbf.cells import MISSING
 
+UNNAMED = r"Unnamed: \d+|"  # what pandas calls a column with an empty header
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _PARQUET = {".parquet", ".pq"}
 _SEPARATORS = {";": "';'", "\t": "tab", "|": "'|'", ",": "','"}
@@ -44,6 +45,8 @@ def read_table(path: str | Path, reading: Reading | None = None, verbatim: bool 
     With `verbatim`, empty rows stay, and so does the spelling of every cell of a text file.
     """
     path, reading = Path(path), reading or Reading()
+    if len(reading.decimal) != 1:
+        raise ValueError(f"--decimal takes one character, not {reading.decimal!r}.")
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {str(path)!r}.")
     suffix = path.suffix.lower()
@@ -52,13 +55,19 @@ def read_table(path: str | Path, reading: Reading | None = None, verbatim: bool 
     frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
     frame.columns = [str(name).strip() for name in frame.columns]
     empty = frame.isna().to_numpy()
-    padding = empty.all(axis=0) & frame.columns.str.fullmatch(r"Unnamed: \d+|")
+    padding = empty.all(axis=0) & frame.columns.str.fullmatch(UNNAMED)
     frame = frame.loc[verbatim | ~empty.all(axis=1), ~padding]
     if frame.empty:
         raise ValueError(f"{path} has no rows under its header.")
-    if read is _read_text:
-        frame.attrs["decimal"] = reading.decimal
-    frame.attrs["date_format"] = reading.date_format
+    if frame.columns.str.fullmatch(UNNAMED).mean() > 0.5:
+        advice = "If the header is further down, pass over the lines above it with --skip LINES."
+        warnings.warn(f"Most columns of {path} have no name. {advice}", stacklevel=2)
+    if not verbatim and _ends_in_totals(frame):
+        warnings.warn(
+            f"Left out row {frame.index[-1]}, which holds the sums of the rows above.", stacklevel=2
+        )
+        frame = frame[:-1]
+    frame.attrs.update(decimal=reading.decimal, date_format=reading.date_format)
     return frame
 
 
@@ -87,6 +96,14 @@ def refuse_overwrite(outputs: Iterable[str | Path], inputs: Iterable[str | Path]
     for output in map(Path, outputs):
         if output.exists() and any(output.samefile(source) for source in sources):
             raise ValueError(f"{output} is an input, and would be overwritten: choose another --out.")
+
+
+def _ends_in_totals(frame: pd.DataFrame) -> bool:
+    """Whether two cells of the last row are sums, and so large that chance cannot explain it."""
+    numbers = frame.select_dtypes("number").astype(float)
+    above, last = numbers[:-1], numbers.iloc[-1]
+    is_sum = (above.sum() - last).abs() < 1e-3 * last.abs()
+    return (is_sum & (last.abs() > 3 * above.abs().max())).sum() >= 2
 
 
 def _read_parquet(path: Path, reading: Reading, verbatim: bool) -> pd.DataFrame:
@@ -122,8 +139,8 @@ def _read_workbook(path: Path, reading: Reading, verbatim: bool) -> pd.DataFrame
 
 def _read_text(path: Path, reading: Reading, verbatim: bool) -> pd.DataFrame:
     sep = reading.separator(path)
-    if len(reading.decimal) != 1 or (len(sep) != 1 and reading.sep != "space"):
-        raise ValueError("--decimal takes one character, and --sep one character, 'tab' or 'space'.")
+    if len(sep) != 1 and reading.sep != "space":
+        raise ValueError(f"--sep takes one character, 'tab' or 'space', not {sep!r}.")
     read = partial(
         pd.read_csv,
         path,

@@ -92,9 +92,14 @@ def test_an_identifier_is_not_a_factor_unless_asked():
     assert len(read_column(names, "factor")[0].levels) == 30
 
 
-def test_levels_that_differ_in_case_are_pointed_out():
-    with pytest.warns(UserWarning, match="differ only in case"):
-        read_column(series(["male", "Male", "female"]))
+@pytest.mark.parametrize("slip", ["Male", "male."])
+def test_levels_that_are_spelled_almost_alike_are_pointed_out(slip):
+    with pytest.warns(UserWarning, match=f"almost alike.*'{slip}'"):
+        read_column(series(["male", slip, "female"]))
+
+
+def test_an_accent_is_the_same_however_it_is_stored():
+    assert read_column(series(["caf\u00e9", "cafe\u0301", "tea"]))[0].levels == ("caf\u00e9", "tea")
 
 
 @pytest.mark.parametrize(

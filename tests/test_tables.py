@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from jaxrbf.columns import to_numbers
 from jaxrbf.tables import Reading, read_table, refuse_overwrite, write_csv
 
 CLEAN = "x,site,y\n1.5,Zürich,2\n2.5,None,\n3.5,Bern,4\n"
@@ -80,6 +81,24 @@ def test_a_workbook_with_a_title_and_two_sheets(tmp_path):
         read_table(path)
     assert_expected(read_table(path, Reading(sheet="titled", skip=2)))
     assert_expected(read_table(path, Reading(sheet="plain")))
+
+
+def test_a_workbook_may_mix_numbers_and_typed_decimal_commas(tmp_path):
+    pd.DataFrame({"x": [1.5, "2,5"]}).to_excel(tmp_path / "data.xlsx", index=False)
+    assert list(to_numbers(read_table(tmp_path / "data.xlsx", Reading(decimal=","))["x"])) == [1.5, 2.5]
+
+
+def test_a_row_of_totals_is_no_observation(tmp_path):
+    rows = "name,x,y\n" + "".join(f"a,{i},{i / 3:.3f}\n" for i in range(10))
+    with pytest.warns(UserWarning, match="Left out row 11"):
+        assert len(read_table(written(tmp_path, rows + "Total,45,15"))) == 10
+    assert len(read_table(written(tmp_path, rows + "Total,45,15"), verbatim=True)) == 11
+    assert len(read_table(written(tmp_path, rows + "wild,45,99"))) == 11
+
+
+def test_group_names_above_the_header_are_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="--skip"):
+        read_table(written(tmp_path, "Inputs,,,,Output\na,b,c,d,y\n1,2,3,4,5\n"))
 
 
 @pytest.mark.parametrize("name", ["data.xlsx", "data.parquet"])

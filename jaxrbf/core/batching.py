@@ -108,8 +108,8 @@ def _on_local_devices(function: Any, batch: PyTree, shared: tuple) -> PyTree:
         with jax.enable_x64(x64):  # the caller's setting does not reach other threads
             return _take(jax.device_get(program(counts, _take(batch, index), shared)), real)
 
-    # With every core already busy, the threads of the BLAS would only spin against each other.
-    with threadpool_limits(1 if threads * devices > 1 else None, "blas"), ThreadPoolExecutor(threads) as pool:
+    # The threads of the BLAS would spin against ours and XLA's, which can cost ten times the work itself.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
         return concatenate(list(pool.map(run, range(0, size, step))))
 
 

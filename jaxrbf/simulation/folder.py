@@ -93,8 +93,9 @@ class StudyFolder:
         stamp, chunk = self.stamp, {}
         with suppress(zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, ValueError):
             archive = zipfile.ZipFile(content)
-            stamp = archive.read(_STAMP).decode()
-            chunk = {name: np.load(io.BytesIO(archive.read(f"{name}.npy"))) for name in self.names}
+            if all(member.compress_type == zipfile.ZIP_STORED for member in archive.infolist()):
+                stamp = archive.read(_STAMP).decode()
+                chunk = {name: np.load(io.BytesIO(archive.read(f"{name}.npy"))) for name in self.names}
         if stamp != self.stamp:
             raise ValueError(f"{path} belongs to another study: move it away.")
         if chunk and all(len(values) == size for values in chunk.values()):

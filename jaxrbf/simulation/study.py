@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from jaxtyping import Bool, PRNGKeyArray, PyTree, UInt32
 from tqdm.auto import tqdm
 
 from jaxrbf.core.batching import full_load, same_in_all_processes, spread
-from jaxrbf.options import check_choice
+from jaxrbf.options import check_choice, check_whole
 from jaxrbf.simulation.folder import Identity, StudyFolder
 from jaxrbf.simulation.processes import from_first_process, in_first_process
 from jaxrbf.simulation.results import FailedReplicatesWarning, Results, failed
@@ -44,10 +43,10 @@ def simulate(
     finished chunks are kept in that folder, and a later call computes only what is missing. Failed
     replicates stay in the results and are reported by a `FailedReplicatesWarning`.
     """
-    _check_whole("replicates", replicates, 1)
-    _check_whole("seed", seed, 0)
+    _check_uint32("replicates", replicates, 1)
+    _check_uint32("seed", seed, 0)
     if chunk_size is not None:
-        _check_whole("chunk_size", chunk_size, 1)
+        _check_uint32("chunk_size", chunk_size, 1)
     dtype = getattr(dtype, "__name__", str(dtype))
     check_choice("dtype", dtype, ("float64", "float32"))
     # A new function for every call: a program kept from an earlier one would hold the old values of
@@ -92,10 +91,8 @@ class _Study:
         ) as bar:
             for start, end in _gaps(self.done):
                 while start < end:
-                    stop, before = (
-                        min(start + int(from_first_process(np.uint32(size))), end),
-                        time.monotonic(),
-                    )
+                    stop = min(start + int(from_first_process(np.uint32(size))), end)
+                    before = time.monotonic()
                     chunk = spread(replicate, _indices(start, stop))
                     rate = (stop - start) / max(time.monotonic() - before, 1e-3)
                     self._keep(start, stop, chunk)
@@ -166,9 +163,10 @@ def _gaps(done: Bool[np.ndarray, "replicates"]) -> list[list[int]]:
     return np.flatnonzero(np.diff(done, prepend=True, append=True)).reshape(-1, 2).tolist()
 
 
-def _check_whole(name: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) < 2**32:
-        raise ValueError(f"{name} must be a whole number from {least} to 2**32 - 1, not {value!r}.")
+def _check_uint32(name: str, value: Any, least: int) -> None:
+    check_whole(name, value, least)
+    if value >= 2**32:
+        raise ValueError(f"{name} must be less than 2**32, not {value!r}.")
 
 
 def _report_failures(results: Results) -> None:

@@ -13,6 +13,7 @@ from jaxrbf.core.methods import METHODS
 from jaxrbf.core.problem import Curves, Rows, Settings, Solution
 from jaxrbf.inputs import Problem, centred, prepare
 from jaxrbf.options import Options, is_auto, is_traced
+from jaxrbf.search import choose_bandwidth
 
 
 class Fit(NamedTuple):
@@ -51,6 +52,10 @@ def _solve(rows: Rows, bandwidth: Array | None, scale: Array | None, settings: S
 
 def solve(problem: Problem, bandwidth: Any) -> Solution:
     """The core's solution, in the problem's centred coordinates."""
+    if is_auto(bandwidth):
+        bandwidth = METHODS[problem.options.method].automatic
+    if isinstance(bandwidth, str) and not is_auto(bandwidth):
+        bandwidth = choose_bandwidth(problem, bandwidth, progress=True)
     given = None if is_auto(bandwidth) else problem.bandwidth(bandwidth)
     return _solve(problem.rows, given, problem.scale, problem.settings(given is not None))
 
@@ -79,7 +84,8 @@ def backfit(
     """Fit y = intercept + one curve per column of x. The keywords are those of `AdditiveRegressor`.
 
     The fit is differentiable in `bandwidth`, `y` and `sample_weight`. Nothing is raised for a fit
-    that fails, since that cannot be done under `jit`: read `converged`.
+    that fails, since that cannot be done under `jit`: read `converged`. A search for the bandwidths
+    ("loo", "gradient", or "auto" with method="rbf") is driven from Python, and so needs concrete data.
     """
     dtype = options.pop("dtype", None)
     problem = prepare(x, y, Options(**options), sample_weight, prob, dtype)

@@ -105,8 +105,8 @@ def refit(
 def _check_size(rows: int) -> None:
     if rows > MAX_ROWS:
         raise ValueError(
-            f"method='rbf' takes time quadratic in the rows and stops at {MAX_ROWS:,}, but there are {rows:,}: "
-            "use the default method='smooth'."
+            f"method='rbf' takes time quadratic in the rows and stops at {MAX_ROWS:,}, but there are "
+            f"{rows:,}: use the default method='smooth'."
         )
 
 

@@ -1,0 +1,152 @@
+"""Descent on the cross-validation score, over the logarithms of the bandwidths."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from jaxrbf.core.problem import Rows, Settings
+from jaxrbf.core.validation import Folds, Validation, validate
+from jaxrbf.inputs import Problem, prepare
+from jaxrbf.options import Options, check_whole
+from jaxrbf.search.candidates import MULTIPLES, deviations, progress_bar, require_values, without_isolated
+from jaxrbf.search.grid import SEARCH_TOLERANCE
+from jaxrbf.search.splitting import split
+
+_STEPS = 50
+_RATE = 0.1
+_BOUNDS = (0.02, 30)  # in standard deviations
+_PATIENCE = 12  # steps without a gain of this share, after which the descent ends
+_GAIN = 1e-3
+
+
+class Tuning(NamedTuple):
+    bandwidth: Float[np.ndarray, "terms"]  # the best that was visited
+    score: float
+    history: Float[np.ndarray, "steps"]  # the score at each point of `path`
+    path: Float[np.ndarray, "steps terms"]  # from the start on
+
+
+def tune_bandwidth(
+    x: Any,
+    y: Any,
+    start: Any = None,
+    optimizer: Any = None,
+    *,
+    folds: Any = "auto",
+    steps: int = _STEPS,
+    sample_weight: Any = None,
+    prob: Any = None,
+    dtype: Any = None,
+    tol: float = SEARCH_TOLERANCE,
+    progress: bool = True,
+    **options: Any,
+) -> Tuning:
+    """Minimise the log of `cv_score` over the log-bandwidths, with any Optax `optimizer` (Adam at rate 0.1).
+
+    `start` defaults to the covariates' standard deviations, widened until every row can be predicted.
+    """
+    check_whole("steps", steps, 0)
+    problem = prepare(x, y, Options(tol=tol, **options), sample_weight, prob, dtype)
+    require_values(problem, "tune_bandwidth")
+    return descend(problem, split(problem, folds), progress, start, optimizer, steps)
+
+
+def descend(
+    problem: Problem,
+    folds: Folds,
+    progress: bool,
+    start: Any = None,
+    optimizer: Any = None,
+    steps: int = _STEPS,
+) -> Tuning:
+    import optax  # slow to import, and a grid search does without it
+
+    settings, dtype = problem.settings(bandwidth_given=True), problem.rows.x.dtype
+    unit = deviations(problem).astype(dtype)
+    optimizer = optax.with_extra_args_support(optax.adam(_RATE) if optimizer is None else optimizer)
+    if start is None:
+        here, folds = _start(problem, folds, unit)
+    else:
+        here = _visit(np.log(problem.bandwidth(start) / unit), problem, folds, unit)
+        if not here.is_finite:
+            raise ValueError(
+                "The score is infinite at start, where some row cannot be predicted or the scale collapsed "
+                "to zero: widen the bandwidths."
+            )
+    low, high = np.minimum(np.log(_BOUNDS[0]), here.point), np.maximum(np.log(_BOUNDS[1]), here.point)
+
+    @jax.jit
+    def propose(point: Array, value: Array, slope: Array, state: Any, *data: Any) -> tuple[Array, Any]:
+        def objective(point: Array) -> Array:  # for an optimiser with a line search
+            return _objective(point, *data, settings)[0]
+
+        move, state = optimizer.update(slope, state, point, value=value, grad=slope, value_fn=objective)
+        return jnp.clip(point + move, low, high).astype(dtype), state
+
+    state, data = optimizer.init(here.point), (unit, problem.rows, folds, problem.scale)
+    points, scores = [here.point], [here.score]
+    with progress_bar(steps, "steps", progress) as bar:
+        while len(scores) <= steps and not _stalled(scores):
+            if np.isfinite(scores[-1]):
+                point, state = propose(here.point, here.value, here.slope, state, *data)
+            else:
+                point = (here.point + points[-1]) / 2
+            there = _visit(np.asarray(point), problem, folds, unit)
+            here = there if there.is_finite else here
+            points.append(there.point)
+            scores.append(there.score if there.is_finite else np.inf)
+            bar.update()
+    path, best = (unit * np.exp(points)).astype(np.float64), int(np.argmin(scores))
+    return Tuning(path[best], scores[best], np.array(scores), path)
+
+
+class _Visit(NamedTuple):
+    point: np.ndarray  # the logs of the bandwidths, in standard deviations
+    value: np.ndarray
+    slope: np.ndarray
+    validation: Validation
+
+    @property
+    def score(self) -> float:
+        return float(self.validation.score)
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.score) and np.isfinite(self.slope).all())
+
+
+def _objective(
+    point: Array, unit: Array, rows: Rows, folds: Folds, scale: Array | None, settings: Settings
+) -> tuple[Array, Validation]:
+    """The log of the score, so that no step depends on the units of y."""
+    validation = validate(unit * jnp.exp(point), rows, folds, scale, settings)
+    return jnp.log(validation.score + jnp.finfo(point.dtype).tiny), validation
+
+
+_value_and_slope = partial(jax.jit, static_argnames="settings")(jax.value_and_grad(_objective, has_aux=True))
+
+
+def _visit(point: np.ndarray, problem: Problem, folds: Folds, unit: np.ndarray) -> _Visit:
+    point, settings = point.astype(unit.dtype), problem.settings(bandwidth_given=True)
+    found = _value_and_slope(point, unit, problem.rows, folds, problem.scale, settings=settings)
+    (value, validation), slope = jax.device_get(found)
+    return _Visit(point, value, slope, validation)
+
+
+def _start(problem: Problem, folds: Folds, unit: np.ndarray) -> tuple[_Visit, Folds]:
+    for multiple in MULTIPLES[1:]:
+        here = _visit(np.full(len(unit), np.log(multiple)), problem, folds, unit)
+        if here.is_finite:
+            return here, folds
+    if np.isnan(here.validation.predictions[folds.label >= 0]).any():
+        return _start(problem, without_isolated(folds, here.validation), unit)
+    raise ValueError("The score overflows at every start: use a robust loss, or rescale y.")
+
+
+def _stalled(scores: list[float]) -> bool:
+    return len(scores) > _PATIENCE and min(scores) >= (1 - _GAIN) * min(scores[:-_PATIENCE])

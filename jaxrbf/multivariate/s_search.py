@@ -1,6 +1,7 @@
 """Drives the core's search for an S-estimate: the order of the rows, the sample to search, the starts."""
 
 from functools import cache
+from itertools import pairwise
 
 import jax
 import numpy as np
@@ -25,20 +26,24 @@ def search_order(*columns: Float[np.ndarray, "rows"]) -> Int[np.ndarray, "rows"]
 
 def s_estimate(model: Model, data: Data, criterion: Criterion, batches: int = _BATCHES) -> Candidate:
     """The rows must be in `search_order`. Long data are searched on a sample, and finished on all rows."""
-    size = jax.eval_shape(model.design, data).shape[0]
+    size = len(data.x) + model.adds_constant
     sample_size = padded_size(max(BLOCK, _ROWS_PER_PARAMETER * size))
     sample = data if len(data.count) <= sample_size else _sample(model, data, sample_size)
-    best = jax.device_get(search(model, sample, criterion, _guesses(sample), _draws(size), batches))
+    best = unstack(jax.device_get(search(model, sample, criterion, _guesses(sample), _draws(size), batches)))
     if sample is data:
-        return jax.tree.map(lambda part: part[0], best)
+        return best[0]
 
     data = jax.device_put(data)
-    distinct = np.flatnonzero(np.diff(best.scale, prepend=0) > 1e-7 * best.scale)
-    finalists = [jax.tree.map(lambda part, i=i: part[i], best) for i in distinct]
+    finalists = [best[0], *(worse for one, worse in pairwise(best) if worse.scale > (1 + 1e-7) * one.scale)]
     trial = criterion._replace(max_steps=3)
     tried = (descend(model, data, trial, finalist.parameters, finalist.scale) for finalist in finalists)
     winner = min(map(jax.device_get, tried), key=lambda candidate: candidate.scale)
     return jax.device_get(descend(model, data, criterion, winner.parameters, winner.scale))
+
+
+def unstack(candidates: Candidate) -> list[Candidate]:
+    parts, structure = jax.tree.flatten(candidates)
+    return [structure.unflatten(one) for one in zip(*parts, strict=True)]
 
 
 @cache

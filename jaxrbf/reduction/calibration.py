@@ -4,18 +4,22 @@ from functools import cache
 
 import jax
 import numpy as np
+from jax import Array
+from jaxtyping import Float
 from scipy.optimize import brentq
 from scipy.stats import chi2
 
 from jaxrbf.core.multivariate.moments import Data
-from jaxrbf.core.multivariate.s_estimates import Criterion, descend
+from jaxrbf.core.multivariate.s_estimates import Candidate, Criterion, descend
 from jaxrbf.core.multivariate.scatter import SCATTER, Ellipsoid
-from jaxrbf.multivariate.s_search import s_estimate
+from jaxrbf.multivariate.s_search import s_estimate, unstack
 from jaxrbf.multivariate.standardised import pad
 
 _SIMULATE_BELOW = 1000  # rows
-_ONE_MINIMUM = 15  # rows per column from which a clean sample needs no search
-_REPLICATES = 600
+ONE_MINIMUM = 8  # rows per column from which a search no longer changes the quantiles of clean samples
+_SIMULATED_VALUES = 1_000_000
+_REPLICATES = (500, 2000)  # the fewest and the most
+_AT_ONCE = 20
 _TAIL = 0.1
 
 
@@ -37,22 +41,33 @@ def distances(x: np.ndarray, shape: Ellipsoid, scale: float) -> np.ndarray:
     return np.hypot.reduce(shape.whitener @ (x - shape.centre[:, None]), axis=0, initial=0) / scale
 
 
+@jax.jit
+def _descend_from_truth(
+    x: Float[Array, "samples columns rows"], count: Float[Array, "rows"], criterion: Criterion
+) -> Candidate:
+    origin = SCATTER.origin(Data(x[0], count))
+    return jax.vmap(lambda sample: descend(SCATTER, Data(sample, count), criterion, origin, 1.0))(x)
+
+
+def _estimates(x: Float[np.ndarray, "samples columns rows"], criterion: Criterion) -> list[Candidate]:
+    _, columns, rows = x.shape
+    count = pad(np.ones(rows))
+    if rows < ONE_MINIMUM * columns:
+        return [s_estimate(SCATTER, Data(pad(sample), count), criterion, batches=1) for sample in x]
+    return unstack(jax.device_get(_descend_from_truth(pad(x), count, criterion)))
+
+
 @cache
-def _largest_distances(rows: int, columns: int, breakdown: float) -> np.ndarray:
+def _largest_distances(rows: int, columns: int, breakdown: float) -> Float[np.ndarray, "replicates"]:
     """In each of many clean normal samples. By affine equivariance, N(0, I) stands for every normal."""
     criterion = scatter_criterion(columns, breakdown)._replace(tolerance=3e-3)
     generator = np.random.default_rng([rows, columns])
-    truth = Ellipsoid(np.zeros(columns), np.eye(columns))
-    largest = np.empty(_REPLICATES)
-    for replicate in range(_REPLICATES):
-        x = generator.standard_normal((columns, rows))
-        data = Data(pad(x), pad(np.ones(rows)))
-        if rows < _ONE_MINIMUM * columns:
-            found = s_estimate(SCATTER, data, criterion, batches=3)
-        else:
-            found = jax.device_get(descend(SCATTER, data, criterion, truth, 1.0))
-        largest[replicate] = distances(x, found.parameters, found.scale).max()
-    return largest
+    largest = []
+    for _ in range(np.clip(_SIMULATED_VALUES // (rows * columns), *_REPLICATES) // _AT_ONCE):
+        samples = generator.standard_normal((_AT_ONCE, columns, rows))
+        for x, found in zip(samples, _estimates(samples, criterion), strict=True):
+            largest.append(distances(x, found.parameters, found.scale).max())
+    return np.array(largest)
 
 
 def cutoff(rows: int, columns: int, alpha: float, breakdown: float) -> float:

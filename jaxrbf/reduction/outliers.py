@@ -9,14 +9,17 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxrbf.core.multivariate.moments import Data
-from jaxrbf.core.multivariate.scatter import SCATTER
+from jaxrbf.core.multivariate.s_estimates import Candidate, Criterion, descend
+from jaxrbf.core.multivariate.scatter import SCATTER, Ellipsoid
 from jaxrbf.multivariate.covariates import Covariates, read_covariates, require_rows
 from jaxrbf.multivariate.s_search import s_estimate, search_order
 from jaxrbf.multivariate.standardised import check_rank, dependent_columns, pad, quoted, standardise
-from jaxrbf.reduction.calibration import cutoff, distances, scatter_criterion
+from jaxrbf.reduction.calibration import ONE_MINIMUM, cutoff, distances, scatter_criterion
 
 _TIED = 0.45  # the share of equal values from which a column counts as a dummy
 _BREAKDOWNS = (0.5, 0.25)
+_TAKEN_IN = 0.1  # the weight from which a row counts as inside an estimate
+_LARGEST_CLUSTER = 0.3  # a larger share of the rows is rather a part of the population
 _FLAT = 1e-20  # a variance of standardised values that is no more than rounding
 
 
@@ -83,7 +86,7 @@ def _s_estimate(z: Float[np.ndarray, "columns rows"], names: list[str]) -> _Esti
     data = Data(pad(z), pad(np.ones(z.shape[1])))
     flat = ""
     for breakdown in _BREAKDOWNS:
-        found = s_estimate(SCATTER, data, scatter_criterion(len(z), breakdown))
+        found = _unmasked(data, scatter_criterion(len(z), breakdown))
         root = found.scale * np.linalg.inv(found.parameters.whitener)
         weights = found.weights[: z.shape[1]]
         moments = np.atleast_2d(np.cov(z, aweights=weights, ddof=0))
@@ -97,6 +100,22 @@ def _s_estimate(z: Float[np.ndarray, "columns rows"], names: list[str]) -> _Esti
             return _Estimate(found.parameters.centre, root @ root.T, far, breakdown)
         flat = f"Columns {quoted([names[j] for j in dependent])} are collinear in most of the rows"
     raise ValueError(f"{flat}, so their robust scatter is singular: leave one of them out.")
+
+
+def _unmasked(data: Data, criterion: Criterion) -> Candidate:
+    """The S-estimate, unless it has stretched over a cluster that the minimum nearest the medians rejects.
+
+    With many columns, taking in a distant cluster can cost less volume than leaving it out.
+    """
+    columns, rows = len(data.x), data.count.sum()
+    best = s_estimate(SCATTER, data, criterion)
+    if rows < ONE_MINIMUM * columns:  # where clean samples, too, have several minima
+        return best
+    medians = Ellipsoid(np.zeros(columns), np.eye(columns))
+    central = jax.device_get(descend(SCATTER, data, criterion, medians, np.float64(1)))
+    exposed = np.sum((central.weights == 0) & (best.weights > _TAKEN_IN))
+    hidden = np.sum((best.weights == 0) & (central.weights > _TAKEN_IN))
+    return central if 4 * hidden < exposed <= _LARGEST_CLUSTER * rows else best
 
 
 def _with_tied_columns(

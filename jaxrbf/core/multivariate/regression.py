@@ -31,7 +31,7 @@ def _reweighted(data: Data, coefficients: Float[Array, "columns"], weights: Floa
 
 
 REGRESSION = Model(
-    design=lambda data: data.x,
+    adds_constant=False,
     origin=lambda data: jnp.zeros(len(data.x)),
     misfit=lambda data, coefficients: jnp.abs(residuals(data, coefficients)),
     refit=_reweighted,

@@ -23,10 +23,14 @@ _INDEPENDENT = 1e-10  # the squared sine of the least angle at which a row adds 
 
 
 class Model(NamedTuple):
-    design: Callable[[Data], Float[Array, "size rows"]]  # rows with full rank here determine a fit
+    adds_constant: bool
     origin: Callable[[Data], Any]
     misfit: Callable[[Data, Any], Float[Array, "rows"]]
     refit: Callable[[Data, Any, Float[Array, "rows"]], Any]
+
+    def design(self, data: Data) -> Float[Array, "size rows"]:
+        """Rows that have full rank here determine a fit."""
+        return jnp.vstack([data.count, data.x]) if self.adds_constant else data.x
 
 
 class Criterion(NamedTuple):

@@ -26,7 +26,7 @@ def _reweighted(data: Data, _: Ellipsoid, weights: Float[Array, "rows"]) -> Elli
 
 
 SCATTER = Model(
-    design=lambda data: jnp.vstack([data.count, data.x]),
+    adds_constant=True,
     origin=lambda data: Ellipsoid(jnp.zeros(len(data.x)), jnp.eye(len(data.x))),
     misfit=_distances,
     refit=_reweighted,

@@ -26,7 +26,7 @@ from threadpoolctl import threadpool_limits
 
 from jaxrbf.core.memory import available_memory
 
-__all__ = ["available_memory", "concatenate", "full_load", "same_in_all_processes", "spread"]
+__all__ = ["available_memory", "concatenate", "exchange", "full_load", "same_in_all_processes", "spread"]
 
 _MAX_WIDTH = 1024
 _LOOP_BYTES = 2**18  # of a block's inputs and outputs on a CPU
@@ -53,7 +53,7 @@ def spread(function: Callable[..., PyTree], batch: PyTree, *shared: PyTree, **st
     shares = np.minimum(np.arange(size + -size % processes), size - 1).reshape(-1, processes)
     mine = _on_local_devices(bound, _take(batch, shares[:, jax.process_index()]), shared)
     place, process = np.divmod(np.arange(size), processes)
-    return _take(process_allgather(mine), (process, place))
+    return _take(exchange(process_allgather, mine), (process, place))
 
 
 def full_load(function: Callable[..., PyTree], batch: PyTree, *shared: PyTree, **static: Hashable) -> int:
@@ -64,7 +64,18 @@ def full_load(function: Callable[..., PyTree], batch: PyTree, *shared: PyTree, *
 
 def same_in_all_processes(content: bytes) -> bool:
     """Every process must call this together."""
-    return len(np.unique(process_allgather(np.uint32(zlib.crc32(content))))) == 1
+    return len(np.unique(exchange(process_allgather, np.uint32(zlib.crc32(content))))) == 1
+
+
+def exchange(collective: Callable[[PyTree], PyTree], values: PyTree) -> PyTree:
+    """One of JAX's collectives over the processes, with a plain message when it breaks."""
+    try:
+        return collective(values)
+    except (ValueError, jax.errors.JaxRuntimeError) as error:
+        raise RuntimeError(
+            "Another process has stopped or cannot be reached: read its messages, then start all again. "
+            "A study with out= resumes."
+        ) from error
 
 
 def concatenate(parts: Sequence[PyTree]) -> PyTree:

@@ -1,5 +1,8 @@
 """Joining the processes of one run, and keeping them in step."""
 
+import os
+import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +11,10 @@ import numpy as np
 from jax.experimental.multihost_utils import broadcast_one_to_all
 from jaxtyping import PyTree
 
+from jaxrbf.core.batching import exchange, same_in_all_processes
+
 _MESSAGE_BYTES = 1024
+_GRACE_SECONDS = 10  # in which processes that fail together can all say why
 
 
 def join_processes(
@@ -23,7 +29,8 @@ def join_processes(
 
     Call it before any other JAX work. `coordinator` is the "host:port" of process 0, which listens on
     that address only. With no arguments, all three come from the launcher (Slurm, Open MPI, Kubernetes).
-    The run ends when a process is silent for `timeout` seconds. `options` go to `jax.distributed.initialize`.
+    The run ends when a process is silent for `timeout` seconds, or ends with an uncaught exception.
+    `options` go to `jax.distributed.initialize`.
     """
     given = [value is not None for value in (coordinator, processes, process_id)]
     if any(given) and not all(given):
@@ -42,13 +49,34 @@ def join_processes(
     jax.config.update("jax_enable_preemption_service", False)
     options.setdefault("heartbeat_timeout_seconds", timeout)
     jax.distributed.initialize(coordinator, processes, process_id, **options)
+    _leave_on_error()
+    # The first collective of each kind opens the connections, and waits only 30 seconds for a late process.
+    # Now is the one moment at which all are known to be in step.
+    same_in_all_processes(b"")
+    _announce("")
+
+
+def _leave_on_error() -> None:
+    """At exit JAX waits five minutes for the other processes, which are themselves waiting for this one."""
+    report = sys.excepthook
+
+    def hook(*error: Any) -> None:
+        report(*error)
+        if not hasattr(sys, "ps1"):  # at a prompt, an exception does not end the process
+            sys.stdout.flush()
+            timer = threading.Timer(_GRACE_SECONDS, os._exit, [1])
+            timer.daemon = True
+            timer.start()
+
+    sys.excepthook = hook
 
 
 def from_first_process(values: PyTree) -> PyTree:
     """Process 0's arrays, in every process. All must pass arrays of the same shapes."""
     if jax.process_count() == 1:
         return values
-    return jax.tree.map(lambda own, sent: np.array(sent, own.dtype), values, broadcast_one_to_all(values))
+    received = exchange(broadcast_one_to_all, values)
+    return jax.tree.map(lambda own, sent: np.array(sent, own.dtype), values, received)
 
 
 def in_first_process(action: Callable[[], None]) -> None:

@@ -29,6 +29,7 @@ FAULTS = {
     "killed before a rename": (os, "replace", die),
     "killed before a chunk": (study, "spread", die),
     "terminated": (study, "spread", lambda: os.kill(os.getpid(), signal.SIGTERM)),
+    "interrupted": (study, "spread", lambda: os.kill(os.getpid(), signal.SIGINT)),
     "full disk": (os, "replace", fill_disk),
 }
 

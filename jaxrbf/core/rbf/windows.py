@@ -37,6 +37,15 @@ class Windows(NamedTuple):
     reach: Float[Array, "block tile"]
 
 
+class _Summing(NamedTuple):
+    """The tile is cut out a step ahead: XLA does not vectorise a CPU kernel that has the slicing in it."""
+
+    start: Int[Array, ""]
+    knots: Float[Array, "tile"]
+    coefficients: Float[Array, "powers tile"]
+    sums: Float[Array, "sums knots"]
+
+
 def unit_of(bandwidth: Array) -> Array:
     """The next power of two: dividing by it is exact, so a row on a window's edge stays there."""
     return bandwidth / jnp.frexp(bandwidth)[0]
@@ -44,7 +53,7 @@ def unit_of(bandwidth: Array) -> Array:
 
 def kernel(distance: Array, reach: Array) -> Array:
     """Epanechnikov's, times `reach`, the squared bandwidth."""
-    return reach - jnp.minimum(distance**2, reach)
+    return jnp.maximum(reach - distance**2, 0)
 
 
 def polynomial(coefficients: Sequence[Array] | Array, z: Array) -> Array:
@@ -130,17 +139,18 @@ def window_sums(
     block, tile = windows.reach.shape
     degree = len(coefficients) - 1
 
-    def sum_tile(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        start, sums = state
-        this = Tiles(*(_part(field, start, 1)[0] for field in windows.tiles))
-        knots, fit = _part(windows.knots, start, tile), _part(coefficients, start, tile)
+    def at(start: Array, sums: Array) -> _Summing:
+        return _Summing(start, _part(windows.knots, start, tile), _part(coefficients, start, tile), sums)
+
+    def sum_tile(now: _Summing) -> _Summing:
+        this = Tiles(*(_part(field, now.start, 1)[0] for field in windows.tiles))
 
         def sum_block(x: Array, response: Array, weight: Array) -> Array:
             z = coordinate(x, this.centre, degree)
-            residual = response[:, None] - polynomial(fit, z[:, None])
+            residual = response[:, None] - polynomial(now.coefficients, z[:, None])
             powers = [weight * z**power for power in range(2 * degree + 1)]
             design = jnp.stack(powers + [response * power for power in powers[: degree + 1]])
-            weights = kernel(x[:, None] - knots, windows.reach) * robustness(residual)
+            weights = kernel(x[:, None] - now.knots, windows.reach) * robustness(residual)
             return jnp.matmul(design, weights, precision="highest")
 
         def add_block(index: Array, total: Array) -> Array:
@@ -150,11 +160,11 @@ def window_sums(
         if len(response) == block:
             total = sum_block(windows.x, response, weight)
         else:
-            total = lax.fori_loop(jnp.int32(0), this.blocks, add_block, jnp.zeros_like(sums[:, :tile]))
-        return this.end, _put(sums, total, start)  # the next tile overwrites what runs past the end
+            total = lax.fori_loop(jnp.int32(0), this.blocks, add_block, jnp.zeros_like(now.sums[:, :tile]))
+        return at(this.end, _put(now.sums, total, now.start))  # the next tile overwrites what runs past the end
 
-    sums = jnp.zeros((3 * degree + 2, len(windows.knots)), response.dtype)
-    sums = lax.while_loop(lambda state: state[0] < windows.size, sum_tile, (jnp.int32(0), sums))[1]
+    first = at(jnp.int32(0), jnp.zeros((3 * degree + 2, len(windows.knots)), response.dtype))
+    sums = lax.while_loop(lambda now: now.start < windows.size, sum_tile, first).sums
     return jnp.where(jnp.arange(len(windows.knots)) < windows.size, sums, 0)
 
 

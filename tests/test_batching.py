@@ -1,3 +1,4 @@
+import re
 import threading
 
 import jax
@@ -7,6 +8,7 @@ import pytest
 
 from jaxrbf.core import batching, memory
 from jaxrbf.core.batching import available_memory, full_load, spread
+from jaxrbf.core.stacks import unstacked
 
 
 def halve_until_small(item, limit, *, sign):
@@ -57,12 +59,34 @@ def test_items_run_at_the_same_time(monkeypatch):
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="threads are for CPUs")
-@pytest.mark.parametrize("function", [jnp.linalg.cholesky, jnp.fft.fft])
-def test_programs_that_can_deadlock_run_one_at_a_time(monkeypatch, function):
+def test_an_fft_runs_on_one_thread_and_a_stack_of_matrices_on_all(monkeypatch):
     monkeypatch.setattr(batching, "_cores", lambda: 4)
     stacks = np.tile(np.eye(32, dtype=np.float32), (16, 64, 1, 1))
-    assert 4 * full_load(function, stacks) == full_load(jnp.linalg.cholesky, stacks[:, 0])
-    np.testing.assert_allclose(spread(function, stacks), function(stacks), atol=1e-6)
+    assert 4 * full_load(jnp.fft.fft, stacks) == full_load(jnp.linalg.cholesky, stacks)
+    np.testing.assert_allclose(spread(jnp.fft.fft, stacks), np.fft.fft(stacks), atol=1e-5)
+    np.testing.assert_array_equal(spread(jnp.linalg.cholesky, stacks), stacks)
+
+
+def test_no_stack_reaches_lapack_from_inside_loops_branches_and_solves(x64):
+    def factor(stack, sides):
+        def solve(step, sides):
+            return jax.lax.cond(step < 2, jnp.linalg.solve, jnp.matmul, stack, sides)
+
+        solved = jax.lax.fori_loop(0, 2, solve, sides)
+        return solved, jnp.linalg.eigvalsh(stack), jnp.linalg.qr(stack).R, jnp.linalg.svdvals(stack)
+
+    rng = np.random.default_rng(0)
+    roots, sides = rng.normal(size=(2, 3, 24, 48)), rng.uniform(size=(2, 3, 24, 2))
+    stack = roots @ roots.mT
+    program = jax.jit(lambda *arguments: unstacked(factor, *arguments)).trace(stack, sides)
+    calls = re.findall(r"custom_call @lapack.*", program.lower(lowering_platforms=("cpu",)).as_text())
+    assert len(calls) >= 5
+    assert not any("tensor<2x3x" in call or "tensor<3x24" in call for call in calls)
+    solved, eigenvalues, triangle, singular = program.lower().compile()(stack, sides)
+    np.testing.assert_allclose(stack @ stack @ solved, sides, atol=1e-10)
+    np.testing.assert_allclose(eigenvalues, np.linalg.eigvalsh(stack))
+    np.testing.assert_allclose(singular[..., ::-1], eigenvalues)
+    np.testing.assert_allclose(triangle.mT @ triangle, stack @ stack, atol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ import zlib
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
-from math import prod
 from typing import Any, NamedTuple
 
 import jax
@@ -19,12 +18,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.multihost_utils import process_allgather
-from jax.extend.core import Jaxpr, Primitive, subjaxprs
+from jax.extend.core import Jaxpr, subjaxprs
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Int, PyTree
 from threadpoolctl import threadpool_limits
 
 from jaxrbf.core.memory import available_memory
+from jaxrbf.core.stacks import unstacked
 
 __all__ = ["available_memory", "concatenate", "exchange", "full_load", "same_in_all_processes", "spread"]
 
@@ -32,8 +32,6 @@ _MAX_WIDTH = 1024
 _LOOP_BYTES = 2**18  # of a block's inputs and outputs on a CPU
 _VMAP_BYTES = 2**30  # of a block's working memory on an accelerator
 _BLOCKS_PER_THREAD = 8  # so that a thread with slow items does not keep the others waiting
-_LAPACK = {value for value in vars(lax.linalg).values() if isinstance(value, Primitive)}
-_SERIAL_WORK = 20_000  # matrices x order^3: a tenth of the smallest stack that was seen to deadlock
 
 
 def spread(function: Callable[..., PyTree], batch: PyTree, *shared: PyTree, **static: Hashable) -> PyTree:
@@ -98,7 +96,7 @@ def _plan(function: Any, batch: PyTree, shared: tuple) -> _Plan:
     leaves = [*jax.tree.leaves(_take(batch, 0)), *jaxpr.out_avals]
     width = _power_of_two(_LOOP_BYTES // (1 + sum(leaf.size * leaf.dtype.itemsize for leaf in leaves)))
     program = _compile(function, batch, shared, devices, width, vectorise=False)
-    cores = 1 if _blocks_the_pool(jaxpr.jaxpr) else _cores()
+    cores = 1 if _has_fft(jaxpr.jaxpr) else _cores()
     threads = min(cores, available_memory() // 2 // _working_memory(program)) // len(devices)
     return _Plan(program, width, max(1, threads))
 
@@ -136,20 +134,10 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _blocks_the_pool(jaxpr: Jaxpr) -> bool:
-    """Whether copies of this program can deadlock when they run at once on a CPU.
-
-    jaxlib hands an FFT, or a large stack of matrix factorisations, to XLA's thread pool and waits for it
-    on a thread of that same pool. One copy for each core leaves no thread to do the work.
-    """
-    for equation in jaxpr.eqns:
-        if equation.primitive is lax.fft_p:
-            return True
-        if equation.primitive in _LAPACK:
-            shapes: list[tuple] = [getattr(operand.aval, "shape", ()) for operand in equation.invars]
-            if any(prod(shape[:-2]) > 1 and prod(shape) * shape[-1] > _SERIAL_WORK for shape in shapes):
-                return True
-    return any(map(_blocks_the_pool, subjaxprs(jaxpr)))
+def _has_fft(jaxpr: Jaxpr) -> bool:
+    """An FFT waits on XLA's thread pool as a stack does (see `stacks`): copies at once can deadlock."""
+    here = any(equation.primitive is lax.fft_p for equation in jaxpr.eqns)
+    return here or any(map(_has_fft, subjaxprs(jaxpr)))
 
 
 def _working_memory(program: jax.stages.Compiled) -> int:
@@ -179,7 +167,8 @@ def _program(function: Any, devices: tuple, vectorise: bool) -> Any:
             return function(item, *shared)
 
         def store(index: Int[Array, ""], results: PyTree) -> PyTree:
-            return jax.tree.map(lambda rows, row: rows.at[index].set(row), results, one(_take(items, index)))
+            result = unstacked(one, _take(items, index))
+            return jax.tree.map(lambda rows, row: rows.at[index].set(row), results, result)
 
         if vectorise:
             return jax.vmap(one)(items)

@@ -81,7 +81,9 @@ def descend(
     low, high = np.minimum(np.log(_BOUNDS[0]), here.point), np.maximum(np.log(_BOUNDS[1]), here.point)
 
     @jax.jit
-    def propose(point: Array, value: Array, slope: Array, state: Any, *data: Any) -> tuple[Array, Any]:
+    def propose(
+        point: Array, value: Array, slope: Array, state: Any, data: tuple[Any, Rows, Folds, Any]
+    ) -> tuple[Array, Any]:
         def objective(point: Array) -> Array:  # for an optimiser with a line search
             return _objective(point, *data, settings)[0]
 
@@ -93,7 +95,7 @@ def descend(
     with progress_bar(steps, "steps", progress) as bar:
         while len(scores) <= steps and not _stalled(scores):
             if np.isfinite(scores[-1]):
-                point, state = propose(here.point, here.value, here.slope, state, *data)
+                point, state = propose(here.point, here.value, here.slope, state, data)
             else:
                 point = (here.point + points[-1]) / 2
             there = _visit(np.asarray(point), problem, folds, unit)

@@ -28,7 +28,7 @@ class LocalCurves(NamedTuple):
     fits: Local  # at the rows
     order: Int[Array, "terms rows"]  # sorts each covariate
     centring: Float[Array, "terms"]  # in scales
-    count: Float[Array, "rows"]
+    copies: Float[Array, "rows"]  # the rows' counts
     prob: Float[Array, "rows"]
     scale: Float[Array, ""]
     tunings: Float[Array, "stages"]
@@ -39,10 +39,13 @@ class LocalCurves(NamedTuple):
         self, x = jax.tree.map(jnp.asarray, (self, x))
         fixed, points = lax.stop_gradient((self, x.T))
         fits = lax.map(lambda each: fixed._fits_at(*each), (fixed.terms, fixed.fits, fixed.order, points))
-        loss, weight = polynomials.stages(self.tunings)[-1], self.count / self.prob
+        loss, weight = polynomials.stages(self.tunings)[-1], self.copies / self.prob
+
+        def stepped(each: tuple[Term, Local, Array]) -> Array:
+            return linearised(*each, weight, loss)
+
         values = with_derivative_of(
-            lambda: lax.map(lambda each: linearised(*each, weight, loss), (self.terms, fits, x.T)),
-            jnp.nan_to_num(fits.value),
+            lambda: lax.map(stepped, (self.terms, fits, x.T)), jnp.nan_to_num(fits.value)
         )
         return jnp.where(jnp.isnan(fits.value), jnp.nan, self.scale * (values - self.centring[:, None])).T
 
@@ -60,7 +63,7 @@ class LocalCurves(NamedTuple):
 
     def _fit(self, term: Term, points: Float[Array, "points"], powers: int) -> Local:
         windows = place(term.x, points, term.bandwidth, powers - 1)
-        sample = polynomials.line_up(windows, term.response, self.count, self.prob)
+        sample = polynomials.line_up(windows, term.response, self.copies, self.prob)
         first, *rest = polynomials.stages(self.tunings)
         medians = polynomials.medians(windows, sample, powers)
 

@@ -64,7 +64,7 @@ def solve(rows: Rows, bandwidth: Array | None, scale: Array | None, settings: Se
         fits=fit.fits,
         order=windows.order,
         centring=fit.centring,
-        count=rows.count,
+        copies=rows.count,
         prob=rows.prob,
         scale=units.scale,
         tunings=jnp.array(polynomials.tunings(settings.loss, settings.tuning), rows.y.dtype),
@@ -136,9 +136,11 @@ def _units(
 def _backfit(rows: Rows, windows: Windows, units: _Units, bandwidth: Array, settings: Settings) -> _Backfit:
     has_scale = units.scale > 0
     response = has_scale * polynomials.in_scales(rows.y - units.origin, jnp.where(has_scale, units.scale, 1))
-    smoother = LocalPolynomials(windows, *lax.stop_gradient((response, rows.count, rows.prob)), settings)
+    smoother = LocalPolynomials(
+        windows, *lax.stop_gradient((response, rows.count, rows.prob)), settings, windows.ballast[0]
+    )
     outcome, stage = converge(smoother), smoother.stages[-1]
-    state = outcome.state
+    state = outcome.state.fits
 
     fits = jax.vmap(local_fits)(windows, state.coefficients, state.filled)
     whole = jnp.broadcast_to(response, state.components.shape)
@@ -157,7 +159,7 @@ def _backfit(rows: Rows, windows: Windows, units: _Units, bandwidth: Array, sett
         terms=terms._replace(response=residual + components),
         fits=fits,
         centring=centring,
-        edf=smoother.edf(state),
+        edf=smoother.edf(outcome.state),
         sweeps=outcome.sweeps,
         converged=outcome.converged & has_scale,
     )

@@ -29,7 +29,7 @@ def range_medians(
     def within(totals: Array, ends: Array) -> Array:
         return totals[ends[1]] - totals[ends[0]]
 
-    def find_bit(state: tuple[Array, ...], bit: Array) -> tuple[tuple[Array, ...], None]:
+    def find_bit(state: tuple, bit: Array) -> tuple[tuple, None]:
         rank, count, ends, wanted, found = state
         is_zero = rank & bit == 0
         zeros, mass = before(is_zero), within(before(count * is_zero), ends)
@@ -79,10 +79,9 @@ def box_medians(
         below = running(jnp.einsum("gw,gwf->gf", inside, counts, precision="highest"))
         half, middle = below[-1] / 2, jnp.zeros(folds, y.dtype)
         for short in (jnp.less, jnp.less_equal):  # the lower and the upper median
-            passed = short(below, half)
-            group = jnp.minimum(passed.sum(axis=0), len(below) - 1)
+            group = jnp.minimum(short(below, half).sum(axis=0), len(below) - 1)
             mass = (inside[group] * counts[group, :, jnp.arange(folds)]).T
-            reached = jnp.max(below * passed, axis=0) + running(mass)
+            reached = jnp.pad(below, ((1, 0), (0, 0)))[group, jnp.arange(folds)] + running(mass)
             row = jnp.minimum(short(reached, half).sum(axis=0), width - 1)
             middle += sorted_y[group, row] / 2
         return middle

@@ -24,13 +24,13 @@ class Sample(NamedTuple):
     """What one covariate's windows are fitted to, lined up with their x."""
 
     response: Float[Array, "padded_rows"]
-    count: Float[Array, "padded_rows"]
+    copies: Float[Array, "padded_rows"]  # the rows' counts
     weight: Float[Array, "padded_rows"]  # count / prob
 
 
 class Step(NamedTuple):
     coefficients: Float[Array, "powers knots"]
-    change: Float[Array, ""]  # the most that a polynomial moved, as a weighted RMS over its window
+    moved: Float[Array, "knots"]  # the step's weighted mean square over each window
     filled: Bool[Array, "knots"]  # whether any row had weight
 
 
@@ -41,7 +41,7 @@ def tunings(loss: str, tuning: float) -> tuple[float, ...]:
 
 def stages(constants: Sequence[float] | Array) -> list[Tuned]:
     """The losses that go with `tunings`."""
-    robust = [Tuned(loss, constant) for loss, constant in zip((HUBER, TUKEY), constants, strict=False)]
+    robust = [Tuned(loss, constants[i]) for i, loss in enumerate((HUBER, TUKEY)[: len(constants)])]
     return robust or [Tuned(SQUARED, SQUARED.tuning)]
 
 
@@ -101,7 +101,7 @@ def reweighted(
     step = solve_moments(moments, slope, degree)
     filled = moments[0] > 0
     squared = sum(a * b for a, b in zip(step, slope, strict=True)) / jnp.where(filled, moments[0], 1)
-    return Step(coefficients + stride * jnp.stack(step), jnp.sqrt(jnp.max(jnp.abs(squared))), filled)
+    return Step(coefficients + stride * jnp.stack(step), jnp.abs(squared), filled)
 
 
 def reachable(tolerance: ArrayLike, values: Array) -> Float[Array, ""]:
@@ -116,23 +116,22 @@ def settle(
 
     def moving(state: tuple[Step, Array]) -> Array:
         step, steps = state
-        return (step.change > reachable(tolerance, at_knots(windows, step.coefficients))) & (
-            steps < _MAX_STEPS
-        )
+        least = reachable(tolerance, at_knots(windows, step.coefficients))
+        return (step.moved.max() > least**2) & (steps < _MAX_STEPS)
 
     def reweight(state: tuple[Step, Array]) -> tuple[Step, Array]:
         step, steps = state
         sums = sums_under(stage, windows, sample, step.coefficients)
         return reweighted(step.coefficients, sums, degree), steps + 1
 
-    first = Step(start, jnp.array(jnp.inf, start.dtype), jnp.zeros(start.shape[1], bool))
+    first = Step(start, jnp.full_like(start[0], jnp.inf), jnp.zeros(start.shape[1], bool))
     return lax.while_loop(moving, reweight, (first, jnp.array(0)))[0]
 
 
 def medians(windows: Windows, sample: Sample, powers: int) -> Float[Array, "powers knots"]:
     """Constant polynomials at each window's plain median."""
-    half_width, rows = jnp.sqrt(windows.reach[0, 0]), len(windows.order)
+    half_width, rows = jnp.sqrt(windows.reach), len(windows.order)
     low = jnp.searchsorted(windows.x[:rows], windows.knots - half_width, side="right")
     high = jnp.searchsorted(windows.x[:rows], windows.knots + half_width, side="left")
-    middle = range_medians(sample.response[:rows], sample.count[:rows], low, high)
+    middle = range_medians(sample.response[:rows], sample.copies[:rows], low, high)
     return jnp.pad(middle[None], ((0, powers - 1), (0, 0)))

@@ -32,9 +32,10 @@ class Windows(NamedTuple):
     size: Int[Array, ""]  # knots in use
     knot_of: Int[Array, "points"]
     tiles: Tiles
-    # The squared bandwidth, as a whole block. XLA splits a CPU kernel with more arithmetic than memory
+    reach: Float[Array, ""]  # the squared bandwidth
+    # Zeros, as an operand of a block's weights. XLA splits a CPU kernel with more arithmetic than memory
     # traffic over threads, and for one block that costs three times what it saves.
-    reach: Float[Array, "block tile"]
+    ballast: Float[Array, "block tile"]
 
 
 class _Summing(NamedTuple):
@@ -107,7 +108,8 @@ def place(
         size=size,
         knot_of=jnp.zeros_like(index).at[point_order].set(index),
         tiles=lax.while_loop(lambda state: state[0] < size, cut, (jnp.int32(0), tiles))[1],
-        reach=lax.optimization_barrier(jnp.full((block, tile), half_width**2)),
+        reach=half_width**2,
+        ballast=lax.optimization_barrier(jnp.zeros((block, tile), x.dtype)),
     )
 
 
@@ -136,7 +138,7 @@ def window_sums(
 
     w = kernel * weight * robustness(response - the window's polynomial).
     """
-    block, tile = windows.reach.shape
+    block, tile = windows.ballast.shape
     degree = len(coefficients) - 1
 
     def at(start: Array, sums: Array) -> _Summing:
@@ -147,7 +149,7 @@ def window_sums(
 
         def sum_block(x: Array, response: Array, weight: Array) -> Array:
             z = coordinate(x, this.centre, degree)
-            residual = response[:, None] - polynomial(now.coefficients, z[:, None])
+            residual = response[:, None] - polynomial(now.coefficients, z[:, None]) + windows.ballast
             powers = [weight * z**power for power in range(2 * degree + 1)]
             design = jnp.stack(powers + [response * power for power in powers[: degree + 1]])
             weights = kernel(x[:, None] - now.knots, windows.reach) * robustness(residual)
@@ -161,7 +163,9 @@ def window_sums(
             total = sum_block(windows.x, response, weight)
         else:
             total = lax.fori_loop(jnp.int32(0), this.blocks, add_block, jnp.zeros_like(now.sums[:, :tile]))
-        return at(this.end, _put(now.sums, total, now.start))  # the next tile overwrites what runs past the end
+        return at(
+            this.end, _put(now.sums, total, now.start)
+        )  # the next tile overwrites what runs past the end
 
     first = at(jnp.int32(0), jnp.zeros((3 * degree + 2, len(windows.knots)), response.dtype))
     sums = lax.while_loop(lambda now: now.start < windows.size, sum_tile, first).sums

@@ -116,9 +116,9 @@ def as_frame(data: Any) -> pd.DataFrame:
 
 
 def is_table(data: Any) -> bool:
-    return isinstance(data, pd.DataFrame | Mapping) or (
-        hasattr(data, "to_pandas") and hasattr(data, "columns")
-    )
+    if isinstance(data, Mapping):
+        return not hasattr(data, "tocsr")  # one of SciPy's sparse matrices is a dict
+    return isinstance(data, pd.DataFrame) or (hasattr(data, "to_pandas") and hasattr(data, "columns"))
 
 
 def find_columns(names: Sequence[str], labels: Iterable[Any]) -> list[Any]:

@@ -120,6 +120,12 @@ class TestMixedTerms:
         data.loc["r1", ["site", "y"]] = "island", np.nan
         assert jaxrbf.fit(FORMULA, data).columns_[2].levels == ("east", "north", "west")
 
+    def test_a_level_with_one_row_is_pointed_out(self):
+        data = table()
+        data.loc["r1", "site"] = "wets"
+        with pytest.warns(UserWarning, match="'site', the level 'wets' has only one row"):
+            jaxrbf.fit(FORMULA, data)
+
     def test_extrapolation_warns_once_at_the_callers_line(self, mixed):
         with pytest.warns(UserWarning, match="'day' in 330 rows .fitted from 2024-.*'dose'") as caught:
             mixed.predict_interval(table().assign(day="2030-01-01", dose=9))
@@ -249,6 +255,13 @@ class TestArrays:
         model = AdditiveRegressor().fit(x, y)
         x[:], y[:] = 0, 0
         np.testing.assert_array_equal(model.residuals_, expected)
+
+    def test_one_wild_row_does_not_make_columns_repeat_each_other(self, xy):
+        x, y = xy
+        x[0] = 99_999_999
+        with pytest.warns(UserWarning, match="far from all others") as caught:
+            AdditiveRegressor().fit(x, y)
+        assert not any("repeat" in str(warning.message) for warning in caught)
 
     def test_masked_values_are_missing(self, xy):
         x, y = xy

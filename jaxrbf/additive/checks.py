@@ -65,6 +65,7 @@ def check_sample(sample: Sample, options: Options) -> None:
         c.name for c, (low, high) in zip(sample.columns, sample.limits.T, strict=True) if low == high
     ]:
         raise ValueError(f"A constant has no effect to estimate: leave out {_listed(constant)}.")
+    _check_levels(sample)
     _check_ties(sample, options)
     _check_dependence(sample)
 
@@ -112,6 +113,18 @@ def check_windows(
         warn(f"Some values of {names} have no fitted row within a bandwidth, and are predicted as NaN.")
 
 
+def _check_levels(sample: Sample) -> None:
+    for column, codes in zip(sample.columns, sample.x.T, strict=True):
+        if column.kind == "factor":
+            single = np.flatnonzero(np.bincount(codes.astype(np.intp), sample.count) == 1)
+            if len(single):
+                others = f" (and so do {len(single) - 1} more)" if len(single) > 1 else ""
+                warn(
+                    f"In {column.name!r}, the level {column.levels[single[0]]!r} has only one row{others}. "
+                    "Such a row is fitted exactly, even if it is an outlier: correct the level, or merge it."
+                )
+
+
 def _check_ties(sample: Sample, options: Options) -> None:
     y, count = sample.y, sample.count
     glance = _glance(len(y))
@@ -145,8 +158,9 @@ def _dependent(x: np.ndarray) -> np.ndarray:
     """The columns that are linear functions of others."""
     steps = np.subtract(x[1:], x[:-1], dtype=np.float64)
     with np.errstate(all="ignore"):
-        size = np.abs(steps).mean(axis=0)
-        steps /= np.where(size > 0, size, 1)
+        size = np.median(np.abs(steps[_glance(len(steps))]), axis=0)
+        steps /= np.where(size > 0, size, np.where(steps.any(axis=0), np.abs(steps).mean(axis=0), 1))
+        steps /= np.maximum(np.abs(steps).max(axis=1, keepdims=True), 1)  # or one wild row would decide
         gram = steps.T @ steps
         norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
         values, vectors = np.linalg.eigh(np.nan_to_num(gram / norms / norms[:, None]))

@@ -20,6 +20,7 @@ from jaxrbf.additive.summary import Summary, summarise
 from jaxrbf.additive.training import CUTOFF, Evidence, Training
 from jaxrbf.columns import as_frame, find_columns, is_table
 from jaxrbf.formula import parse_formula
+from jaxrbf.inference import Uncertainty
 from jaxrbf.options import Options, check_choice
 
 if TYPE_CHECKING:
@@ -275,7 +276,7 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
         if self._fitted_model().facts.method != "smooth":
             raise ValueError(f"method='rbf' has no {what}: use method='smooth'.")
 
-    def _uncertainty(self, what: str, level: float) -> Any:
+    def _uncertainty(self, what: str, level: float) -> Uncertainty:
         self._require_smooth(what)
         if not isinstance(level, Real) or not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")

@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxrbf.arrays import evaluate
 from jaxrbf.columns import Column
-from jaxrbf.core.problem import Solution
+from jaxrbf.core.problem import Curves, Solution
+from jaxrbf.inference import Uncertainty
 from jaxrbf.inputs import centred
 from jaxrbf.noise import relative_noise
 
@@ -45,7 +46,7 @@ class Model:
     origin: np.ndarray  # 2 x terms, as in `Problem`
     intercept: float
     solution: Solution
-    noise: Any  # the curves of the log of the scale, or None where it is constant
+    noise: Curves | None  # the curves of the log of the scale, or None where it is constant
 
     @property
     def scale(self) -> float:
@@ -62,7 +63,9 @@ class Model:
         slopes[:, [column.kind == "factor" for column in self.columns]] = np.nan
         return slopes
 
-    def bands(self, uncertainty: Any, x: np.ndarray, level: float, simultaneous: bool) -> tuple[Any, Any]:
+    def bands(
+        self, uncertainty: Uncertainty, x: np.ndarray, level: float, simultaneous: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         margin = self.at(uncertainty.standard_errors, x) * uncertainty.multipliers(level, simultaneous)
         components = self.components(x)
         return components - margin, components + margin

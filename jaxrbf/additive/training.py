@@ -16,9 +16,10 @@ from jaxrbf.arrays import evaluate
 from jaxrbf.core.losses import LOSSES
 from jaxrbf.core.problem import Rows
 from jaxrbf.core.scales import m_location
-from jaxrbf.inference import infer
+from jaxrbf.inference import Uncertainty, infer
 from jaxrbf.inputs import Problem
 from jaxrbf.options import check_choice, check_positive
+from jaxrbf.programs import kept_jit
 
 CUTOFF = 3
 
@@ -33,7 +34,7 @@ class Evidence(NamedTuple):
     """All that a model file keeps of a `Training`."""
 
     statistics: Statistics
-    uncertainty: Any
+    uncertainty: Uncertainty
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,8 @@ class Training:
 
     @property
     def covariates(self) -> np.ndarray:
-        return np.asarray(self.problem.rows.x)[: len(self.y)] + self.model.origin.sum(
-            axis=0, dtype=np.float64
-        )
+        origin = self.model.origin.sum(axis=0, dtype=np.float64)
+        return np.asarray(self.problem.rows.x)[: len(self.y)] + origin
 
     @cached_property
     def components(self) -> np.ndarray:
@@ -115,12 +115,12 @@ class Training:
         return np.asarray(self.problem.rows.count[: len(self.y)], np.float64)
 
 
-@partial(jax.jit, static_argnames="loss")
+@partial(kept_jit, static_argnames="loss")
 def _weights(scaled: Array, tuning: float, loss: str) -> Array:
     return LOSSES[loss].weight(scaled[:, 0], tuning)
 
 
-@partial(jax.jit, static_argnames="loss")
+@partial(kept_jit, static_argnames="loss")
 def _deviances(rows: Rows, residuals: Array, start: Array, scale: Array, tuning: float, loss: str) -> Any:
     """Sums of rho about the fit, and about the M-location of y."""
     y, count, rho = rows.y.astype(residuals.dtype), rows.count, LOSSES[loss].rho

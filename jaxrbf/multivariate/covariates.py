@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from jaxrbf.columns import Column, as_frame, is_table, read_column, refuse_infinite, to_numbers
@@ -18,6 +19,8 @@ class Covariates(NamedTuple):
 
 
 def read_covariates(X: Any) -> Covariates:
+    if issparse(X):  # one format is a dict, and would pass for a table
+        raise TypeError("X is a sparse matrix, but dense data are needed: use X.toarray().")
     if not is_table(X):
         x = _matrix(X)
         sources = [Column(f"x{j}") for j in range(x.shape[1])]
@@ -37,9 +40,8 @@ def read_covariates(X: Any) -> Covariates:
 
 def read_training(estimator: Any, X: Any, y: Any) -> tuple[Covariates, Float[np.ndarray, "rows"]]:
     """Also records on the estimator what `read_new` and the plots need."""
-    X = as_frame(X) if is_table(X) else X
     covariates = read_covariates(X)
-    validate_data(estimator, X, y, skip_check_array=True)
+    validate_data(estimator, as_frame(X) if is_table(X) else X, y, skip_check_array=True)
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
     if isinstance(y, pd.Series):

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxrbf.core.multivariate.moments import Data
-from jaxrbf.core.multivariate.s_estimates import Candidate, Criterion, descend
-from jaxrbf.core.multivariate.scatter import SCATTER, Ellipsoid
+from jaxrbf.core.multivariate.s_estimates import Candidate, Criterion
+from jaxrbf.core.multivariate.scatter import SCATTER
 from jaxrbf.multivariate.covariates import Covariates, read_covariates, require_rows
 from jaxrbf.multivariate.s_search import s_estimate, search_order
 from jaxrbf.multivariate.standardised import check_rank, dependent_columns, pad, quoted, standardise
@@ -111,8 +111,7 @@ def _unmasked(data: Data, criterion: Criterion) -> Candidate:
     best = s_estimate(SCATTER, data, criterion)
     if rows < ONE_MINIMUM * columns:  # where clean samples, too, have several minima
         return best
-    medians = Ellipsoid(np.zeros(columns), np.eye(columns))
-    central = jax.device_get(descend(SCATTER, data, criterion, medians, np.float64(1)))
+    central = s_estimate(SCATTER, data, criterion, batches=0)
     exposed = np.sum((central.weights == 0) & (best.weights > _TAKEN_IN))
     hidden = np.sum((best.weights == 0) & (central.weights > _TAKEN_IN))
     return central if 4 * hidden < exposed <= _LARGEST_CLUSTER * rows else best

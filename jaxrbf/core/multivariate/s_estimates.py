@@ -108,7 +108,8 @@ def search(
 ) -> Candidate:
     """The best candidates, best first, from the weights in `guesses` and from random subsets.
 
-    Each batch of starts gets a few steps. One more pass of the same loop takes the best to convergence.
+    Each batch of starts gets a few steps. One more pass of the same loop takes the best to convergence,
+    or, if there are no batches, the model's origin.
     """
     design = model.design(data)
     units = data.count * design / jnp.maximum(jnp.linalg.norm(design, axis=0), 1 / WILD)
@@ -124,7 +125,7 @@ def search(
         )
         fresh = jax.vmap(partial(model.refit, data, origin))(starts)
         parameters = jax.tree.map(partial(jnp.where, final), best.parameters, fresh)
-        scales = jnp.where(final, best.scale, 1)
+        scales = jnp.where(final & jnp.isfinite(best.scale), best.scale, 1)
         tried = jax.vmap(partial(descend, model, data, effort))(parameters, scales)
         kept = best._replace(scale=jnp.where(final, jnp.inf, best.scale))
         both = jax.tree.map(lambda *parts: jnp.concatenate(parts), tried, kept)

@@ -1,9 +1,11 @@
 """Joining the processes of one run, and keeping them in step."""
 
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -50,10 +52,28 @@ def join_processes(
     options.setdefault("heartbeat_timeout_seconds", timeout)
     jax.distributed.initialize(coordinator, processes, process_id, **options)
     _leave_on_error()
+    _stay_on_loopback(coordinator)
     # The first collective of each kind opens the connections, and waits only 30 seconds for a late process.
     # Now is the one moment at which all are known to be in step.
     same_in_all_processes(b"")
     _announce("")
+
+
+def _stay_on_loopback(coordinator: str | None) -> None:
+    """Keep a run on loopback off the network.
+
+    The collectives of CPUs listen on the address of the host's name, and JAX has no setting for that.
+    """
+    host = (coordinator or "").rpartition(":")[0].strip("[]")
+    bindings: Any = sys.modules.get("jaxlib._jax")
+    make = getattr(bindings, "make_gloo_tcp_collectives", None)
+    if make is None or not re.fullmatch(r"localhost|::1|127(\.\d+){3}", host):
+        return
+    bindings.make_gloo_tcp_collectives = partial(make, hostname=host)
+    try:
+        jax.devices()
+    finally:
+        bindings.make_gloo_tcp_collectives = make
 
 
 def _leave_on_error() -> None:

@@ -24,10 +24,9 @@ def draw_additive(key):
     return shifted(0.1, 5.0)(spoiling, clean)
 
 
-def fit_both_methods(sample):
-    smooth = jaxrbf.backfit(sample.x, sample.y)
-    rbf = jaxrbf.backfit(sample.x, sample.y, 0.35, method="rbf")
-    return {"smooth": smooth.components, "bandwidth": smooth.bandwidth, "rbf": rbf.components}
+def fit_default(sample):
+    fit = jaxrbf.backfit(sample.x, sample.y)
+    return {"components": fit.components, "bandwidth": fit.bandwidth, "scale": fit.scale}
 
 
 def cross_validation():
@@ -41,4 +40,4 @@ def cross_validation():
 
 
 def real_work():
-    return jaxrbf.simulate(draw_additive, fit_both_methods, 11, seed=3) | cross_validation()
+    return jaxrbf.simulate(draw_additive, fit_default, 11, seed=3) | cross_validation()

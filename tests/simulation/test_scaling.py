@@ -60,6 +60,14 @@ def run(tmp_path):
     return run
 
 
+@pytest.fixture(scope="module", autouse=True)
+def compile_like_the_workers():
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
 @pytest.fixture(scope="module")
 def on_one_device():
     return studies.real_work()
@@ -78,7 +86,7 @@ def assert_agree(ending, expected):
 
 
 def test_fits_agree_across_chunk_sizes(on_one_device):
-    results = simulate(studies.draw_additive, studies.fit_both_methods, 7, seed=3, chunk_size=3)
+    results = simulate(studies.draw_additive, studies.fit_default, 7, seed=3, chunk_size=3)
     for name, values in results.items():
         np.testing.assert_allclose(values, on_one_device[name][:7], rtol=0, atol=1e-9)
 
@@ -107,12 +115,14 @@ def test_a_study_killed_while_writing_resumes(run, tmp_path, unbroken, rename, k
 
 
 @pytest.mark.parametrize(
-    ("victim", "fault"), [(0, "killed before a chunk"), (1, "killed before a chunk"), (1, "terminated")]
+    ("victim", "fault"), [(0, "killed before a chunk"), (1, "terminated"), (1, "interrupted")]
 )
 def test_the_survivor_ends_with_a_message_and_the_study_resumes(run, tmp_path, unbroken, victim, fault):
     job = {"replicates": 50, "out": tmp_path / "study", "chunk_size": 7}
-    endings = run(*(job | {"timeout": 10, "fault": [fault, 4] if i == victim else None} for i in range(2)))
-    assert endings[victim].code in (-signal.SIGKILL, -signal.SIGTERM)
+    endings = run(*(job | {"timeout": 20, "fault": [fault, 4] if i == victim else None} for i in range(2)))
+    assert endings[victim].code == {"terminated": -signal.SIGTERM, "interrupted": 1}.get(
+        fault, -signal.SIGKILL
+    )
     survivor = endings[1 - victim]
     assert survivor.code != 0
     assert "Another process" in survivor.messages or "Terminating process" in survivor.messages

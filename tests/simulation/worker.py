@@ -5,13 +5,11 @@ import json
 import os
 import signal
 import sys
-from functools import partial
 from itertools import count
 
 import jax
 import numpy as np
 import psutil
-from jaxlib import _jax
 
 from jaxrbf.simulation import join_processes, simulate, study
 from tests.simulation import studies
@@ -19,6 +17,10 @@ from tests.simulation import studies
 
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def interrupt():
+    raise KeyboardInterrupt  # not SIGINT, which a job in the background ignores
 
 
 def fill_disk():
@@ -29,7 +31,7 @@ FAULTS = {
     "killed before a rename": (os, "replace", die),
     "killed before a chunk": (study, "spread", die),
     "terminated": (study, "spread", lambda: os.kill(os.getpid(), signal.SIGTERM)),
-    "interrupted": (study, "spread", lambda: os.kill(os.getpid(), signal.SIGINT)),
+    "interrupted": (study, "spread", interrupt),
     "full disk": (os, "replace", fill_disk),
 }
 
@@ -48,10 +50,9 @@ def arm(fault, at_call):
 
 def main(result, devices=1, join=None, timeout=60, fault=None, **options):
     jax.config.update("jax_num_cpu_devices", devices)
+    jax.config.update("jax_disable_most_optimizations", True)  # compiling is nearly all of a worker's time
     if join:
-        # Left alone, the collectives listen on whichever address the host's name has.
-        _jax.make_gloo_tcp_collectives = partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
-        join_processes(*join, timeout=timeout, cluster_detection_method="deactivate")
+        join_processes(*join, timeout=timeout)
     if fault:
         arm(*fault)
     outputs = simulate(studies.draw, studies.describe, **options) if options else studies.real_work()

@@ -1,0 +1,86 @@
+"""Implicit derivatives of method="rbf", and its programs for a GPU."""
+
+import re
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxrbf
+from jaxrbf.core.implicit import differentiable_fixed_point
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.uniform(size=(48, 2))
+Y = np.sin(5 * X[:, 0]) + X[:, 1] ** 2 + 0.2 * RANDOM.standard_t(3, 48)
+NEW = RANDOM.uniform(0.1, 0.9, (5, 2))
+POINT = np.array([0.3, 0.45]), Y, RANDOM.uniform(0.5, 2, 48)
+KEYWORDS = {"method": "rbf", "scale": 0.3, "tol": 1e-12}
+
+
+def own_loss(bandwidth, y, weight):
+    return jnp.sum(jaxrbf.backfit(X, y, bandwidth, sample_weight=weight, **KEYWORDS).predict(NEW) ** 2)
+
+
+def score(bandwidth, y, weight):
+    return jaxrbf.cv_score(X, y, bandwidth, folds=3, sample_weight=weight, **KEYWORDS)
+
+
+def check_slopes(value_and_slope, step=1e-6):
+    """Along a random direction in each argument, against central differences."""
+    random = np.random.default_rng(1)
+    for varied in range(len(POINT)):
+        direction = tuple((i == varied) * random.standard_normal(len(part)) for i, part in enumerate(POINT))
+        (above, _), (_, slope), (below, _) = (
+            value_and_slope(tuple(p + s * d for p, d in zip(POINT, direction, strict=True)), direction)
+            for s in (step, 0, -step)
+        )
+        assert slope == pytest.approx((above - below) / (2 * step), rel=1e-4)
+
+    gap = np.diff(np.sort(X[:, 0])).max()  # so that some window holds one row and the edge of another
+    nearly_empty = np.array([1.0001 * gap, 0.45]), *POINT[1:]
+    assert np.isfinite(value_and_slope(nearly_empty, POINT)[1])
+
+
+def test_reverse_mode_through_predictions():
+    gradient = jax.jit(jax.value_and_grad(own_loss, (0, 1, 2)))
+
+    def value_and_slope(point, direction):
+        value, slopes = jax.device_get(gradient(*point))
+        return value, np.concatenate(slopes) @ np.concatenate(direction)
+
+    check_slopes(value_and_slope)
+
+
+def test_forward_mode_through_the_score():
+    check_slopes(jax.jit(lambda point, direction: jax.jvp(score, point, direction)))
+
+
+def test_a_fixed_point_has_the_derivative_of_its_formula():
+    def root(a):
+        return differentiable_fixed_point(lambda z: 0.9 * z + 0.1 * a / z, jax.lax.stop_gradient(jnp.sqrt(a)))
+
+    a = np.array([4.0, 9.0])
+    np.testing.assert_allclose(jax.jit(jax.jacrev(root))(a), np.diag(0.5 / np.sqrt(a)), atol=1e-9)
+
+
+def test_fit_grid_and_gradient_lower_for_cuda_without_a_host_callback(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # the blocks and batches that a GPU gets
+    x, y = X[:20], Y[:20]  # a shape that no other test has traced for the CPU
+
+    def work(x, y, grid):
+        leave_one_out = partial(jaxrbf.cv_score, x, y, method="rbf")
+        fit = jaxrbf.backfit(x, y, grid[0], method="rbf")
+        return fit.fitted, jax.vmap(leave_one_out)(grid), jax.grad(leave_one_out)(grid[0])
+
+    text = jax.export.export(jax.jit(work), platforms=["cuda"])(x, y, np.ones((4, 2))).mlir_module()
+    assert "stablehlo.while" in text
+    assert not re.search(
+        r"stablehlo\.(custom_call|infeed|outfeed|send|recv)", text
+    )  # a callback is one of these
+    products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxrbf.core.methods import METHODS
 from jaxrbf.core.problem import Rows, Settings
-from jaxrbf.options import MAX_LEVELS, Options, is_traced, per_term
+from jaxrbf.options import MAX_LEVELS, RESOLUTIONS, Options, is_traced, per_term
 
 _ORIGIN_SAMPLE = 1001
 _MANY_ROWS = 5120  # with more, curves get twice the basis functions
@@ -78,7 +78,7 @@ def prepare(
     scale = None if options.scale is None else as_array(options.scale).astype(dtype)
     rows, missing = _complete(rows)
     counted = size if is_traced(rows.count) else rows.count.sum()
-    resolution = max(64 if counted <= _MANY_ROWS else 128, _levels(x, is_factor))
+    resolution = max(options.resolution or RESOLUTIONS[bool(counted > _MANY_ROWS)], _levels(x, is_factor))
     return Problem(rows, missing, size, x_origin, y_origin, scale, options, resolution)
 
 

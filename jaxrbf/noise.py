@@ -18,6 +18,7 @@ from jaxrbf.arrays import solve
 from jaxrbf.core.problem import Curves, Rows, Solution
 from jaxrbf.inputs import Problem
 from jaxrbf.options import Options
+from jaxrbf.resolution import solve_finely
 
 _LEVEL = 0.005  # the chance of taking constant noise for varying
 _MEAN_ROOT = float(2**0.25 * gamma(0.75) / np.sqrt(np.pi))  # of a standard normal's size
@@ -33,7 +34,8 @@ def relative_noise(curves: Curves, x: Float[Array, "points terms"]) -> Float[Arr
 
 def solve_with_noise(problem: Problem, bandwidth: Any) -> tuple[Problem, Solution, Curves | None]:
     """The problem with its rows' noise filled in, its solution, and the noise's curves if it varies."""
-    solution: Any = solve(problem, bandwidth)
+    solution: Any
+    problem, solution = solve_finely(problem, bandwidth)
     options, uneven = problem.options, np.asarray(solution.curves.uneven)
     if options.scale is not None or options.loss == "squared" or uneven.max() <= -ndtri(_LEVEL / len(uneven)):
         return problem, solution, None

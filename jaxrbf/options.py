@@ -13,7 +13,8 @@ from jaxrbf.core.problem import Settings
 
 METHOD_NAMES = ("smooth", "rbf")
 KINDS = ("smooth", "linear", "factor")
-MAX_LEVELS = 256
+RESOLUTIONS = (64, 128, 256)
+MAX_LEVELS = RESOLUTIONS[-1]
 
 
 def is_traced(value: Any) -> bool:
@@ -66,6 +67,7 @@ class Options:
     scale: Any = None
     tol: float = 1e-7
     max_iter: int = 1000
+    resolution: int | None = None
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHOD_NAMES)
@@ -76,6 +78,8 @@ class Options:
         if self.scale is not None and not is_traced(self.scale):
             check_positive("scale", self.scale)
         check_whole("max_iter", self.max_iter, 1)
+        if self.resolution not in (None, *RESOLUTIONS):
+            raise ValueError(f"resolution must be None or one of {RESOLUTIONS}, not {self.resolution!r}.")
 
     def settings(self, terms: int, bandwidth_given: bool, resolution: int) -> Settings:
         kinds = self.kinds(terms)

@@ -29,7 +29,7 @@ def term_prior(solution: Any, term: int, kind: str, x: Float[np.ndarray, "rows"]
         levels = np.flatnonzero(np.bincount(x.astype(int)))[1:]
         return Prior(np.eye(len(z))[:, levels], np.zeros(len(levels)))
     degree = max(1, int(solution.degree[term]))
-    share = np.clip(_NARROWING * np.float64(curves.share[term]), blend.finest(size), _WIDEST)
+    share = np.clip(_NARROWING * np.float64(curves.share[term]), blend.finest(size, degree), _WIDEST)
     free = degree + 2
     values, vectors = np.linalg.eigh(blend.smoother(share, degree, size, np)[free:, free:])
     kept = max(_FEWEST, np.count_nonzero(values > _NEGLIGIBLE))

@@ -10,8 +10,9 @@ from jaxrbf.core.problem import Rows, Settings, Solution
 from jaxrbf.core.smooth import blend
 from jaxrbf.core.smooth.blocks import padded_size
 from jaxrbf.core.smooth.curves import Curves
-from jaxrbf.core.smooth.descent import Descent, Objective, Point
+from jaxrbf.core.smooth.descent import Descent
 from jaxrbf.core.smooth.design import arrange, coordinates
+from jaxrbf.core.smooth.objective import Objective, Point
 from jaxrbf.core.smooth.smoothing import build
 from jaxrbf.core.smooth.unevenness import unevenness
 
@@ -28,7 +29,7 @@ def solve(rows: Rows, bandwidth: Array | None, scale: Array | None, settings: Se
 
     objective, plan = Objective(design, scale, settings), outcome.state.plan
     smoothing = fixed or plan.smoothing
-    plan = plan._replace(smoothing=smoothing, edf=smoothing.edf(design.density))
+    plan = plan._replace(smoothing=smoothing)
 
     def backfitted(point: Point) -> Point:
         return jax.tree.map(jnp.add, point, objective.step(point, plan)[1])
@@ -44,7 +45,7 @@ def solve(rows: Rows, bandwidth: Array | None, scale: Array | None, settings: Se
         share=smoothing.share,
         uneven=lax.stop_gradient(unevenness(objective, point, plan)),
         stranded=design.axes.stranded,
-        narrowest=smoothing.share <= 1.001 * blend.finest(settings.resolution),
+        narrowest=smoothing.share <= 1.001 * blend.finest(settings.resolution, smoothing.degree),
     )
     return Solution(
         intercept=design.centre + design.spread * (point.intercept + means.sum()),
@@ -53,7 +54,7 @@ def solve(rows: Rows, bandwidth: Array | None, scale: Array | None, settings: Se
         bandwidth=smoothing.share * design.axes.width,
         degree=smoothing.degree,
         warp=smoothing.warp,
-        edf=plan.edf,
+        edf=smoothing.edf,
         n_iter=outcome.sweeps,
         converged=outcome.converged,
     )

@@ -26,7 +26,7 @@ class Axis(NamedTuple):
     distinct: Int[Array, ""]
 
 
-class _Gaps(NamedTuple):
+class Gaps(NamedTuple):
     start: Float[Array, "gaps"]
     end: Float[Array, "gaps"]
     long: Array
@@ -34,7 +34,7 @@ class _Gaps(NamedTuple):
     rest: Float[Array, ""]  # the length of the range outside the long gaps
 
 
-def _widest_gaps(survey: Survey) -> _Gaps:
+def widest_gaps(survey: Survey) -> Gaps:
     lengths = jnp.diff(survey.values)
     sparse = jnp.diff(survey.below) <= 0.1 * survey.below[-1]
 
@@ -48,7 +48,7 @@ def _widest_gaps(survey: Survey) -> _Gaps:
     dwarfs = (length > _LONG * rest) & (rest > 0)
     long = (dwarfs & (jnp.arange(_GAPS) >= jnp.arange(_GAPS)[:, None])).any(axis=1)
     rest = jnp.min(jnp.where(long, rest, lengths.sum()))
-    return _Gaps(survey.values[index], survey.values[index + 1], long, survey.below[index], rest)
+    return Gaps(survey.values[index], survey.values[index + 1], long, survey.below[index], rest)
 
 
 def _smooth_ranks(points: Array, quantiles: Array) -> Array:
@@ -63,9 +63,8 @@ def _smooth_ranks(points: Array, quantiles: Array) -> Array:
     return (ranks[:-2] - ranks[-2]) / (ranks[-1] - ranks[-2])
 
 
-def lay_out(survey: Survey, size: int) -> Axis:
+def lay_out(survey: Survey, gaps: Gaps, size: int) -> Axis:
     """`size` nodes over the range: half of them evenly, and half where the rows are."""
-    gaps = _widest_gaps(survey)
     dtype = survey.values.dtype
     least, greatest = survey.values[0], survey.values[-1]
     kept = _SHORTENED * gaps.rest

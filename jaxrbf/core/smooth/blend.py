@@ -22,9 +22,9 @@ import numpy as np
 MAX_DEGREE = 3
 
 
-def finest(size: int) -> float:
+def finest(size: int, degree: Any) -> Any:
     """The least bandwidth, as a share of the range, that a basis of this size resolves."""
-    return 1.6 / size
+    return 0.8 * (degree + 1 + (degree == 0)) / size
 
 
 def _splines(z: Any, count: int, xp: Any) -> Any:

@@ -9,14 +9,13 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxrbf.core.problem import Rows, Settings
-from jaxrbf.core.smooth.axes import Axis, lay_out
+from jaxrbf.core.smooth.axes import Axis, lay_out, widest_gaps
 from jaxrbf.core.smooth.blend import basis
 from jaxrbf.core.smooth.blocks import bin_sums, in_blocks, take, total
 from jaxrbf.core.smooth.curves import locate
 from jaxrbf.core.smooth.survey import Survey, survey
 
 NODES_PER_FUNCTION = 4
-PILOT_ROWS = 16384
 _TIED = (0.3, 0.9)  # a value of y with a share in this range is a floor or a code, and no guide to the scale
 
 
@@ -64,6 +63,7 @@ class Design(NamedTuple):
     axes: Axis  # stacked over the terms
     centre: Float[Array, ""]  # y = centre + spread * blocks.y
     spread: Float[Array, ""]
+    extent: Float[Array, ""]  # the range of blocks.y without its long gaps
     tied: Float[Array, ""]  # the value of blocks.y that the scale ignores, or NaN
     shares: Float[Array, "terms nodes"]  # each node's share of the rows
     density: Float[Array, "terms nodes"]  # and of the information
@@ -88,9 +88,9 @@ def arrange(rows: Rows, settings: Settings) -> Design:
     nodes = NODES_PER_FUNCTION * settings.resolution
     x, y, count = in_blocks(rows.x), in_blocks(rows.y), in_blocks(rows.count)
     surveys = survey(x, y, count)
-    of_x, of_y = (jax.tree.map(lambda leaf, part=part: leaf[part], surveys) for part in (slice(-1), -1))
-
-    axes = jax.vmap(lay_out, (0, None))(of_x, nodes)
+    columns = surveys, jax.vmap(widest_gaps)(surveys)
+    of_y, y_gaps = jax.tree.map(lambda leaf: leaf[-1], columns)
+    axes = jax.vmap(lay_out, (0, 0, None))(*jax.tree.map(lambda leaf: leaf[:-1], columns), nodes)
     is_factor = is_kind(settings, "factor")
     axes = axes._replace(
         nodes=jnp.where(is_factor[:, None], jnp.arange(nodes), axes.nodes),
@@ -117,6 +117,7 @@ def arrange(rows: Rows, settings: Settings) -> Design:
         axes=axes,
         centre=centre,
         spread=spread,
+        extent=y_gaps.rest / spread,
         tied=tied,
         shares=counts / counts[0].sum(),
         density=binned / information,
@@ -153,22 +154,3 @@ def bases(
         levels = jnp.eye(*functions.shape[1:], dtype=z.dtype)
         functions = jnp.where(is_factor[:, None, None], levels, functions)
     return functions
-
-
-def pilot(design: Design) -> Block:
-    """One block that stands for all the rows, on which a large fit finds its start.
-
-    Rows are drawn systematically, and more often from thinly filled nodes, so that tails and rare
-    levels are not missed. Each one's `prob` makes up for its chance of being drawn.
-    """
-    rarity = 1 / (design.density + 1 / design.count)
-    chance = lax.map(lambda block: block.information * block.read(rarity), design.blocks)
-    ends = jnp.cumsum(chance.ravel())
-    step = ends[-1] / PILOT_ROWS
-    drawn = jnp.searchsorted(ends, (jnp.arange(PILOT_ROWS, dtype=ends.dtype) + 0.5) * step)
-    block, row = jnp.divmod(drawn, chance.shape[1])
-    rows = jax.tree.map(lambda leaf: leaf[block, ..., row].T[None], design.blocks)
-    used = rows.count > 0
-    return rows._replace(
-        count=used.astype(ends.dtype), prob=jnp.where(used, chance[block, row] / step / rows.mass, 1)
-    )

@@ -1,5 +1,6 @@
 """The way from a convex start to the loss that was asked for, and the scale that goes with each step."""
 
+import os
 from typing import NamedTuple
 
 import jax
@@ -11,11 +12,12 @@ from jaxrbf.core.losses import HUBER, LOSSES, TUKEY, normal_mean
 from jaxrbf.core.problem import Settings
 from jaxrbf.core.scales import BREAKDOWN_TUNING
 
-import os
-
 _NEAR_ABSOLUTE = float(os.environ.get("K0", 0.3))  # Huber's constant for the start
 _STRICT = float(os.environ.get("K1", 3.0))  # Tukey's for the phase that sheds the outliers
 _SCALE_TUNING = float(os.environ.get("KS", 3.5))
+_CLIMBING_BIAS = float(os.environ.get("CB", 0.5))
+_MOST_BIAS = float(os.environ.get("MB", 0.7))
+_CORE_SHRINKAGE = 0.65  # a degree of freedom takes about this many rows from the core
 _FAR = 1e9  # residuals beyond this many scales count as this many, for a robust loss
 
 
@@ -27,21 +29,23 @@ class Phase(NamedTuple):
     ]  # E psi' at the normal: with this on the penalty, a bandwidth means the same under every loss
     scale_tuning: Float[Array, ""]
     scale_moment: Float[Array, ""]  # the core's variance at the standard normal
+    most_bias: Float[Array, ""]  # in scales: the scale is raised until the smoother's bias is no more
 
 
 def phases(settings: Settings, dtype: jnp.dtype) -> Phase:
     """All of them, stacked."""
-    steps = [("huber", _NEAR_ABSOLUTE, _STRICT), ("tukey", _STRICT, _STRICT)]
+    steps = [("huber", _NEAR_ABSOLUTE, _STRICT, _CLIMBING_BIAS), ("tukey", _STRICT, _STRICT, _MOST_BIAS)]
     steps = steps[: {"squared": 0, "huber": 1, "tukey": 2}[settings.loss]]
-    steps.append((settings.loss, settings.tuning, _SCALE_TUNING))
+    steps.append((settings.loss, settings.tuning, _SCALE_TUNING, _MOST_BIAS if steps else jnp.inf))
     table = [
         (
             k,
             normal_mean(LOSSES[loss].curvature, k),
             c,
             normal_mean(TUKEY.curvature, c) / normal_mean(TUKEY.weight, c),  # as E u psi = E psi'
+            bias,
         )
-        for loss, k, c in steps
+        for loss, k, c, bias in steps
     ]
     return Phase(jnp.arange(len(steps)) < min(1, len(steps) - 1), *jnp.asarray(table, dtype).T)
 
@@ -62,19 +66,24 @@ def weigh(residual: Float[Array, "rows"], phase: Phase, settings: Settings) -> W
     )
 
 
-def scale_terms(u: Float[Array, "rows"], phase: Phase, settings: Settings) -> list[Float[Array, "rows"]]:
+def scale_terms(
+    u: Float[Array, "rows"], spent: Float[Array, ""], phase: Phase, settings: Settings
+) -> list[Float[Array, "rows"]]:
     """Row terms a, b whose sums are equal at the right scale, and their derivatives in its logarithm.
 
     The core scale makes the Tukey-weighted variance of the residuals that of a normal. Outliers have
-    no weight in it, so they do not inflate it as they do a MAD.
+    no weight in it, so they do not inflate it as they do a MAD. `spent`, the degrees of freedom per row,
+    comes off the rows that are kept: otherwise a flexible fit could pass through a few and reject the rest.
     """
     if settings.loss == "squared":
-        return [u**2, jnp.ones_like(u), -2 * u**2, jnp.zeros_like(u)]
+        return [u**2, jnp.ones_like(u) - spent, -2 * u**2, jnp.zeros_like(u)]
 
     def terms(u: Array) -> tuple[Array, Array]:
         weight = TUKEY.weight(u, phase.scale_tuning)
         a = jnp.where(phase.convex, TUKEY.rho(u, BREAKDOWN_TUNING), weight * u**2)
-        return a, jnp.where(phase.convex, 0.5, weight * phase.scale_moment)
+        return a, jnp.where(
+            phase.convex, (1 - spent) / 2, (weight - _CORE_SHRINKAGE * spent) * phase.scale_moment
+        )
 
     values, slopes = jax.jvp(terms, (u,), (-u,))
     return [*values, *slopes]

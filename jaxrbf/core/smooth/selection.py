@@ -5,6 +5,7 @@ the log determinant of its system. The data are the pseudo-responses curve + psi
 errors are near normal whatever the rows' are. The systems depend on x alone and are factored once.
 """
 
+import os
 from functools import cache
 from typing import NamedTuple
 
@@ -18,9 +19,7 @@ from jaxtyping import Float, Int
 from jaxrbf.core.problem import Settings
 from jaxrbf.core.smooth import blend
 from jaxrbf.core.smooth.design import Design, bases
-from jaxrbf.core.smooth.smoothing import WIDE, Smoothing, by_kind, gram, ridge
-
-import os
+from jaxrbf.core.smooth.smoothing import WIDE, Smoothing, assemble, gram, ridge
 
 _WARPS = (0.0, float(os.environ.get("WARP", 0.6)))
 _RATIO = float(os.environ.get("RATIO", 1.3))  # between neighbouring bandwidths
@@ -51,7 +50,7 @@ class _Ladder(NamedTuple):
 def _ladder(size: int, degrees: tuple[int, ...] | None) -> _Ladder:
     pairs = [(WIDE, 0)] if degrees is None else []
     for degree in (1, 2) if degrees is None else degrees:
-        least = blend.finest(size) * max(1, (degree + 1) / 2)
+        least = blend.finest(size, degree)
         pairs += [(WIDE, degree)] + [
             (np.exp(h), degree) for h in np.arange(*np.log([least, _WIDEST, _RATIO]))
         ]
@@ -83,7 +82,7 @@ class Selector:
         self.warps = jnp.asarray(warps, dtype)
         self.functions = jax.vmap(lambda warp: bases(design, warp, settings), 1, 1)(self.warps)
 
-        grams = gram(self.functions, design.density[:, None])
+        self.grams = grams = gram(self.functions, design.density[:, None])
         self.groups = [_Group(*(part.astype(dtype) for part in group)) for group in ladder.groups]
         self.factors = []
         for roots, penalty in self.groups:
@@ -126,11 +125,18 @@ class Selector:
     def smoothing(self, choice: Int[Array, "terms"]) -> Smoothing:
         warp, candidate = jnp.divmod(choice, len(self.ladder.share))
         term, dtype = jnp.arange(len(choice)), self.warps.dtype
-        chosen = Smoothing(
+        return assemble(
             share=jnp.asarray(self.ladder.share, dtype)[candidate],
             degree=jnp.asarray(self.ladder.degree)[candidate],
             warp=self.warps[term, warp],
             functions=self.functions[term, warp],
+            grams=self.grams[term, warp],
             smoother=jnp.asarray(self.ladder.smoother, dtype)[candidate],
+            settings=self.settings,
         )
-        return by_kind(chosen, self.settings)
+
+    def blank(self) -> Smoothing:
+        """All zeros, for the time before the first choice."""
+        per_term, square = jnp.zeros_like(self.warps[:, 0]), jnp.zeros_like(self.grams[:, 0])
+        functions = jnp.zeros_like(self.functions[:, 0])
+        return Smoothing(per_term, per_term.astype(jnp.int32), per_term, functions, square, square, per_term)

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
-from jax.typing import ArrayLike
+from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxrbf.core.problem import Settings
@@ -40,6 +39,8 @@ class Smoothing(NamedTuple):
     warp: Float[Array, "terms"]
     functions: Float[Array, "terms nodes size"]
     smoother: Float[Array, "terms size size"]
+    solver: Float[Array, "terms size size"]  # from projected residuals to the dual vector of their smooth
+    edf: Float[Array, "terms"]
 
     def curves(self, dual: Float[Array, "terms size"]) -> Float[Array, "terms nodes"]:
         return apply(self.functions, apply(self.smoother, dual))
@@ -50,43 +51,33 @@ class Smoothing(NamedTuple):
     def roughness(self, dual: Float[Array, "terms size"]) -> Float[Array, "terms size"]:
         return dual - apply(self.smoother, dual)
 
-    def _fitted(self, density: Float[Array, "terms nodes"]) -> Float[Array, "terms size size"]:
-        return gram(self.functions, density) @ self.smoother
 
-    def _system(self, fitted: Array, stiffness: ArrayLike) -> Array:
-        identity = jnp.eye(fitted.shape[-1], dtype=fitted.dtype)
-        return fitted + stiffness * (identity - self.smoother) + ridge(fitted) * identity
-
-    def solver(
-        self, density: Float[Array, "terms nodes"], stiffness: ArrayLike
-    ) -> Float[Array, "terms size size"]:
-        """From a term's projected, weighted partial residuals to the dual vector of their smooth."""
-        return jnp.linalg.inv(self._system(self._fitted(density), stiffness))
-
-    def edf(self, density: Float[Array, "terms nodes"]) -> Float[Array, "terms"]:
-        fitted = self._fitted(density)
-        return jnp.maximum(jnp.einsum("tij,tji->t", jnp.linalg.inv(self._system(fitted, 1)), fitted) - 1, 0)
-
-
-def by_kind(smoothing: Smoothing, settings: Settings) -> Smoothing:
+def assemble(
+    share: Array,
+    degree: Array,
+    warp: Array,
+    functions: Array,
+    grams: Array,
+    smoother: Array,
+    settings: Settings,
+) -> Smoothing:
     """Linear and factor terms are not smoothed, whatever was asked for."""
     linear, factor = is_kind(settings, "linear"), is_kind(settings, "factor")
-    smooth = ~(linear | factor)
-    if smooth.all():
-        return smoothing
-    size = settings.resolution
-    passed = jnp.eye(size, dtype=smoothing.share.dtype) * ((jnp.arange(size) <= 2) | factor[:, None])[:, None]
-    return smoothing._replace(
-        share=jnp.where(smooth, smoothing.share, WIDE),
-        degree=jnp.where(smooth, smoothing.degree, linear),
-        warp=smoothing.warp * smooth,
-        smoother=jnp.where(smooth[:, None, None], smoothing.smoother, passed),
-    )
+    identity = jnp.eye(settings.resolution, dtype=share.dtype)
+    if (plain := linear | factor).any():
+        passed = identity * ((jnp.arange(len(identity)) <= 2) | factor[:, None])[:, None]
+        share, degree, warp = jnp.where(plain, WIDE, share), jnp.where(plain, linear, degree), warp * ~plain
+        smoother = jnp.where(plain[:, None, None], passed, smoother)
+    fitted = grams @ smoother
+    solver = jnp.linalg.inv(fitted + identity - smoother + ridge(fitted) * identity)
+    edf = jnp.maximum(jnp.sum(solver * jnp.swapaxes(fitted, 1, 2), axis=(1, 2)) - 1, 0)
+    return Smoothing(share, degree, warp, functions, smoother, lax.stop_gradient(solver), edf)
 
 
 def build(design: Design, share: Array, degree: Array, warp: Array, settings: Settings) -> Smoothing:
     """The smoothing with these values, as far as the basis and the distinct values allow."""
-    share = jnp.clip(share, blend.finest(settings.resolution), 1e6)
     degree = jnp.minimum(degree, design.axes.distinct - 1).astype(jnp.int32)
+    share = jnp.clip(share, blend.finest(settings.resolution, degree).astype(share.dtype), 1e6)
     smoother = jax.vmap(blend.smoother, (0, 0, None))(share, degree, settings.resolution)
-    return by_kind(Smoothing(share, degree, warp, bases(design, warp, settings), smoother), settings)
+    functions = bases(design, warp, settings)
+    return assemble(share, degree, warp, functions, gram(functions, design.density), smoother, settings)

@@ -6,8 +6,8 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxrbf.core.smooth.blocks import column_sums
-from jaxrbf.core.smooth.descent import Objective, Plan, Point
 from jaxrbf.core.smooth.design import Block, is_kind
+from jaxrbf.core.smooth.objective import Objective, Plan, Point
 from jaxrbf.core.smooth.phases import Weighing, scale_terms
 
 _GROUPS = 5  # of equal size along a covariate. A factor's groups are its levels.
@@ -19,7 +19,7 @@ def unevenness(objective: Objective, point: Point, plan: Plan) -> Float[Array, "
     design, settings = objective.design, objective.settings
 
     def sums(block: Block, rows: Weighing) -> tuple[Array, Array]:
-        score = jnp.subtract(*scale_terms(rows.residual, plan.phase, settings)[:2])
+        score = jnp.subtract(*scale_terms(rows.residual, objective.spent(plan), plan.phase, settings)[:2])
         counted = block.count * score
         return block.bin(counted, objective.nodes), column_sums([counted, counted * score])
 

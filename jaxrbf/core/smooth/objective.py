@@ -1,0 +1,100 @@
+"""The penalised loss that the default method descends, and the backfitting step that is 0 at its minimum."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from jaxrbf.core.problem import Settings
+from jaxrbf.core.smooth.blocks import column_sums, total
+from jaxrbf.core.smooth.design import Block, Design
+from jaxrbf.core.smooth.phases import Phase, Weighing, scale_factor, scale_terms, weigh
+from jaxrbf.core.smooth.smoothing import Smoothing, apply
+
+_LARGEST_RAISE = 0.3  # the scale is never raised beyond this share of y's extent
+
+
+class Point(NamedTuple):
+    """The unknowns, in standard units."""
+
+    intercept: Float[Array, ""]
+    dual: Float[Array, "terms size"]
+    log_scale: Float[Array, ""]
+
+
+class Plan(NamedTuple):
+    phase: Phase
+    final: Bool[Array, ""]  # the settings' own loss, on all rows
+    wary: Bool[Array, ""]  # of the rows at the edges
+    smoothing: Smoothing
+
+
+class Objective:
+    """`early` stands in for the rows at the start: a pilot sample, or the same rows with another `prob`."""
+
+    def __init__(
+        self, design: Design, scale: Array | None, settings: Settings, early: Block | None = None
+    ) -> None:
+        self.design, self.settings, self.early = design, settings, early
+        self.given_scale = None if scale is None else scale / design.spread
+        self.nodes = design.density.shape[1]
+        self.largest_raise = _LARGEST_RAISE * design.extent
+
+    def scale(self, point: Point, plan: Plan) -> Float[Array, ""]:
+        estimated = jnp.exp(point.log_scale)
+        return estimated if self.given_scale is None else jnp.where(plan.final, self.given_scale, estimated)
+
+    def spent(self, plan: Plan) -> Float[Array, ""]:
+        """Degrees of freedom per row."""
+        return jnp.minimum((1 + plan.smoothing.edf.sum()) / self.design.count, 0.9)
+
+    def least_scale(self, point: Point, plan: Plan) -> Float[Array, ""]:
+        """Rows that the smoother cannot reach, as on a sharp peak with little noise, are not outliers."""
+        bias = plan.smoothing.curves(plan.smoothing.roughness(point.dual))
+        bias = jnp.max(jnp.where(self.design.shares > 0, jnp.abs(bias), 0))
+        least = jnp.minimum(bias / plan.phase.most_bias, self.largest_raise)
+        return jnp.maximum(least, jnp.finfo(bias.dtype).eps ** 0.6)
+
+    def total(self, sums: Callable[[Block, Weighing], Any], point: Point, plan: Plan) -> Any:
+        """Add up `sums` over the rows, weighed at this point, per unit of information."""
+        curves, scale = plan.smoothing.curves(point.dual), self.scale(point, plan)
+
+        def of_block(block: Block) -> Any:
+            residual = (block.y - point.intercept - block.read(curves)) / (scale * block.noise)
+            return sums(block, weigh(jnp.where(block.count > 0, residual, 0), plan.phase, self.settings))
+
+        blocks, early = self.design.blocks, self.early
+        if early is None:
+            added = total(of_block, blocks)
+        elif early.y.shape == blocks.y.shape:
+            added = total(of_block, blocks._replace(prob=jnp.where(plan.wary, early.prob, blocks.prob)))
+        else:
+            added = lax.cond(plan.final, lambda: total(of_block, blocks), lambda: total(of_block, early))
+        return jax.tree.map(lambda value: value / self.design.information, added)
+
+    def pull(self, block: Block, rows: Weighing) -> Float[Array, "terms nodes"]:
+        """The binned, weighted residuals, in scales."""
+        return block.bin(block.mass / block.noise * rows.weight * rows.residual, self.nodes)
+
+    def step(self, point: Point, plan: Plan) -> tuple[Point, Point]:
+        """The downhill gradient in the curves' coefficients, and one term-by-term fit to it."""
+        scale, smoothing, stiffness = self.scale(point, plan), plan.smoothing, plan.phase.stiffness
+
+        def sums(block: Block, rows: Weighing) -> tuple[Array, Array]:
+            terms = scale_terms(rows.residual, self.spent(plan), plan.phase, self.settings)
+            mass = jnp.where(block.y == self.design.tied, 0, block.mass)
+            return self.pull(block, rows), column_sums([mass * term for term in terms])
+
+        pull, scale_sums = self.total(sums, point, plan)
+        growth = jnp.log(self.least_scale(point, plan)) - point.log_scale
+        growth = jnp.maximum(jnp.log(scale_factor(scale_sums)), growth)
+        if self.given_scale is not None:
+            growth = jnp.where(plan.final, 0, growth)
+        mean = scale * pull[0].sum()
+        gradient = scale * smoothing.project(pull) - stiffness * smoothing.roughness(point.dual)
+        # The residuals' mean goes to the intercept alone, or every term would claim it.
+        dual = apply(smoothing.solver, gradient - mean * smoothing.project(self.design.density))
+        return Point(mean, gradient, growth), Point(mean / stiffness, dual / stiffness, growth)

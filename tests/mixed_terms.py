@@ -33,3 +33,16 @@ def table(seed=0, rows=330):
 @cache
 def model():
     return jaxrbf.fit(FORMULA, table())
+
+
+def answers(model, data):
+    """Something from each part of a model file."""
+    lower, upper = model.predict_interval(data).T
+    columns = {
+        "prediction": model.predict(data),
+        "lower": lower,
+        "upper": upper,
+        "slope": model.slopes(data)[:, 0],
+        "band": model.bands(data)[1][:, 0],
+    }
+    return pd.DataFrame(columns, data.index)

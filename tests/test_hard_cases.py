@@ -152,3 +152,13 @@ def test_noise_that_grows(case):
 
 def test_five_rows(case):
     assert "Too few rows" in case("n5").said
+
+
+def test_a_covariate_that_follows_a_factor_keeps_its_effect():
+    """Bill depth is correlated with species. Outliers must cost no more than losing their rows."""
+    formula = "body_mass_g ~ flipper_length_mm + bill_depth_mm + species + sex"
+    data = jaxrbf.datasets.penguins().dropna()
+    slips = data.query("species == 'Gentoo' and year == 2009").index[::3]
+    data.loc[slips, "body_mass_g"] /= 1000
+    spoiled, clean = (jaxrbf.fit(formula, rows).summary().effects for rows in (data, data.drop(slips)))
+    assert (abs(spoiled["estimate"] - clean["estimate"]) < clean["std_error"]).all()

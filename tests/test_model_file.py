@@ -80,3 +80,11 @@ def test_a_newer_file_is_refused(tmp_path):
         archive.writestr("model.json", json.dumps({"format": 2}))
     with pytest.raises(ValueError, match=r"has format 2.*upgrade"):
         jaxrbf.load(tmp_path / "model")
+
+
+def test_a_file_of_format_1_still_gives_its_answers():
+    """`python -m tests.regenerate model-file` wrote both files."""
+    model, expected = jaxrbf.load(DATA / "format_1.jaxrbf"), pd.read_csv(DATA / "format_1.csv")
+    answers = mixed_terms.answers(model, expected)
+    pd.testing.assert_frame_equal(answers, expected[answers.columns], rtol=1e-10, atol=1e-12)
+    assert "west vs east" in model.summary()

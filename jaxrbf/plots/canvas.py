@@ -62,8 +62,9 @@ def in_view(panel: Axes, values: np.ndarray, outliers: np.ndarray) -> np.ndarray
     if outliers.all() or not outliers.any():
         return values
     low, high = values[~outliers].min(), values[~outliers].max()
-    margin = _HEADROOM * (high - low) or 1.0
-    clipped = np.clip(values, low - margin, high + margin)
+    height = high - low or 1.0
+    shown = values[(values >= low - _HEADROOM * height) & (values <= high + _HEADROOM * height)]
+    clipped = np.clip(values, shown.min() - height / 5, shown.max() + height / 5)
     if moved := np.count_nonzero(clipped != values):
         panel.set_title(
             f"{moved:,} off the scale, drawn at the edge", loc="right", fontsize="x-small", color=OUTLIER

@@ -1,0 +1,47 @@
+"""Renew a generated file: `python -m tests.regenerate model-file`, or `tutorial`."""
+
+import shutil
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+import numpy as np
+
+import jaxrbf
+from jaxrbf.additive.model_file import FORMAT
+from tests import mixed_terms
+from tests.pages import ROOT, run_page
+
+
+@click.group(help=__doc__)
+def main():
+    pass
+
+
+@main.command("model-file")
+def model_file():
+    """A model file of the current format, and its answers. Never renew one of a released format."""
+    data = mixed_terms.table()
+    data["y"] += np.random.default_rng(0).normal(size=len(data)) * data["dose"] ** 2 / 4
+    model = jaxrbf.fit(mixed_terms.FORMULA, data)
+    assert "noise varies" in model.summary(), "the file should hold every kind of array"
+    path = ROOT / "tests" / "data" / f"format_{FORMAT}.jaxrbf"
+    model.save(path)
+    new = data[:8].drop(columns="y")
+    answers = mixed_terms.answers(model, new)
+    new.join(answers).to_csv(path.with_suffix(".csv"), index=False)
+
+
+@main.command()
+def tutorial():
+    """The tutorial's printed output and its pictures."""
+    page = ROOT / "docs" / "tutorial.md"
+    with TemporaryDirectory() as folder, chdir(folder):
+        page.write_text(run_page(page), encoding="utf-8")
+        for picture in Path().glob("*.png"):
+            shutil.copyfile(picture, page.parent / "images" / picture.name)
+
+
+if __name__ == "__main__":
+    main()

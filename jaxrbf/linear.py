@@ -18,7 +18,7 @@ from jaxrbf.core.multivariate.regression import REGRESSION, huber, residuals_and
 from jaxrbf.core.multivariate.s_estimates import Candidate, Criterion, descend
 from jaxrbf.multivariate.covariates import read_new, read_training, require_rows
 from jaxrbf.multivariate.s_search import s_estimate, search_order
-from jaxrbf.multivariate.standardised import Standardised, check_rank, pad, standardise
+from jaxrbf.multivariate.standardised import Standardised, as_data, check_rank, standardise
 from jaxrbf.options import check_choice, check_positive
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def _huber(data: Data, threshold: float, floor: float) -> Candidate:
 
 def _mm(data: Data, floor: float) -> Candidate:
     start = s_estimate(
-        REGRESSION, data, Criterion(_S_TUNING, (1 - len(data.x) / data.count.sum()) / 2, floor)
+        REGRESSION, data, Criterion(_S_TUNING, (1 - len(data.x) / float(data.count.sum())) / 2, floor)
     )
     criterion = Criterion(_M_TUNING, 0.5, floor, hold_scale=True)
     return jax.device_get(descend(REGRESSION, data, criterion, start.parameters, start.scale))
@@ -75,19 +75,19 @@ class RobustLinearRegressor(RegressorMixin, BaseEstimator):
         design = standardise(covariates.x[order], centred=intercept, ones=intercept)
         check_rank(design.values[int(intercept) :, :rows], covariates.names, intercept)
         response = standardise(y[order, None], centred=intercept)
-        data = Data(design.values, pad(np.ones(rows)), response.values[0])
+        data = as_data(design.values, rows, response.values[0])
         unit = response.spread.item()
         floor = _ROUNDING + 2 * np.finfo(float).eps * abs(response.centre.item()) / unit
 
         with jax.enable_x64(True):
             if self.method == "mm":
                 found = _mm(data, floor)
-                loss, bend, trust = TUKEY, _M_TUNING * found.scale, found.weights
+                loss, bend, trust = TUKEY, _M_TUNING * float(found.scale), found.weights
             else:
                 threshold = np.nan if self.threshold is None else max(self.threshold / unit, _EXACT * floor)
                 found = _huber(data, threshold, floor)
-                bend = HUBER.tuning * found.scale if self.threshold is None else threshold
-                bend = max(bend, _NARROWEST_BEND * found.scale)
+                bend = HUBER.tuning * float(found.scale) if self.threshold is None else threshold
+                bend = max(bend, _NARROWEST_BEND * float(found.scale))
                 loss, trust = HUBER, data.count
             errors, covariance = jax.device_get(
                 residuals_and_covariance(data, found.parameters, loss, float(bend), trust)

@@ -18,6 +18,13 @@ class Covariates(NamedTuple):
     sources: list[Column]  # the caller's columns
 
 
+def as_column(X: Any) -> Any:
+    """Take a vector for one column, where that is the only reading."""
+    if hasattr(X, "to_frame"):
+        return X.to_frame()
+    return np.reshape(X, (-1, 1)) if not is_table(X) and np.ndim(X) == 1 else X
+
+
 def read_covariates(X: Any) -> Covariates:
     if issparse(X):  # one format is a dict, and would pass for a table
         raise TypeError("X is a sparse matrix, but dense data are needed: use X.toarray().")
@@ -45,7 +52,8 @@ def read_training(estimator: Any, X: Any, y: Any) -> tuple[Covariates, Float[np.
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
     if isinstance(y, pd.Series):
-        name, y = "y" if y.name is None else str(y.name), to_numbers(y)
+        name = "y" if y.name is None else str(y.name)
+        y = to_numbers(y.rename(name))
     else:
         name, y = "y", column_or_1d(_matrix(y, ensure_2d=False), warn=True)
     if len(y) != len(covariates.x):

@@ -29,7 +29,7 @@ def s_estimate(model: Model, data: Data, criterion: Criterion, batches: int = _B
     size = len(data.x) + model.adds_constant
     sample_size = padded_size(max(BLOCK, _ROWS_PER_PARAMETER * size))
     sample = data if len(data.count) <= sample_size else _sample(model, data, sample_size)
-    best = unstack(jax.device_get(search(model, sample, criterion, _guesses(sample), _draws(size), batches)))
+    best = separate(jax.device_get(search(model, sample, criterion, _guesses(sample), _draws(size), batches)))
     if sample is data:
         return best[0]
 
@@ -41,9 +41,9 @@ def s_estimate(model: Model, data: Data, criterion: Criterion, batches: int = _B
     return jax.device_get(descend(model, data, criterion, winner.parameters, winner.scale))
 
 
-def unstack(candidates: Candidate) -> list[Candidate]:
+def separate(candidates: Candidate) -> list[Candidate]:
     parts, structure = jax.tree.flatten(candidates)
-    return [structure.unflatten(one) for one in zip(*parts, strict=True)]
+    return [jax.tree.unflatten(structure, one) for one in zip(*parts, strict=True)]
 
 
 @cache
@@ -58,7 +58,7 @@ def _guesses(data: Data) -> Float[np.ndarray, "guesses padded"]:
     norms = np.array([squares] if data.y is None else [squares + data.y**2, data.y**2])
     middle = np.sort(norms[:, :rows])[:, [min(rows - 1, (rows + len(data.x)) // 2)]]
     # The other rows keep a trace of weight, which places any level of a factor that the half lacks.
-    return data.count * np.where(norms <= middle, 1, 1e-6 * (1 + norms[0]) ** -2.0)
+    return np.asarray(data.count) * np.where(norms <= middle, 1, 1e-6 * (1 + norms[0]) ** -2.0)
 
 
 def _sample(model: Model, data: Data, size: int) -> Data:

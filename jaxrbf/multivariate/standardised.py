@@ -1,11 +1,11 @@
 """Columns without their units and offsets, laid out for the core, and the check that they have full rank."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxrbf.core.multivariate.moments import BLOCK, WILD
+from jaxrbf.core.multivariate.moments import BLOCK, WILD, Data
 
 _ALIGNMENT = 64  # bytes, at which JAX on a CPU takes over a NumPy array without a copy
 _COLLINEAR = 1e-13  # the least eigenvalue of a correlation matrix, as a share of the largest
@@ -33,6 +33,12 @@ def pad(values: np.ndarray, size: int | None = None) -> np.ndarray:
     padded = _zeros((*values.shape[:-1], size or padded_size(rows)), values.dtype)
     padded[..., :rows] = values
     return padded
+
+
+def as_data(x: Any, rows: int, y: Any = None) -> Data:
+    """Padded NumPy arrays for the core, of which the first `rows` count."""
+    count: Any = pad(np.ones(rows))
+    return Data(x, count, y)
 
 
 def _zeros(shape: tuple[int, ...], dtype: np.dtype | type = np.float64) -> np.ndarray:

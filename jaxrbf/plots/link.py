@@ -41,10 +41,10 @@ def _draw_section(panel: Axes, model: "IndexRegressor", index: int) -> None:
     def section(values: np.ndarray) -> np.ndarray:
         held = np.tile(np.median(indices, axis=0), (len(values), 1))
         held[:, index] = values
-        return model.link_.predict(held)
+        return model.link_at(held)
 
     x = indices[:, index]
     grid = np.linspace(x.min(), x.max(), _GRID)
-    curve, partial_residual = section(grid), section(x) + (y - model.link_.predict(indices))
+    curve, partial_residual = section(grid), section(x) + (y - model.link_at(indices))
     points(panel, x, in_view(panel, partial_residual, far_from_curve(partial_residual, curve)))
     panel.plot(grid, curve, color=CURVE, linewidth=2, label="link")

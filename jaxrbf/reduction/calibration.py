@@ -11,9 +11,10 @@ from scipy.stats import chi2
 
 from jaxrbf.core.multivariate.moments import Data
 from jaxrbf.core.multivariate.s_estimates import Candidate, Criterion, descend
-from jaxrbf.core.multivariate.scatter import SCATTER, Ellipsoid
-from jaxrbf.multivariate.s_search import s_estimate, unstack
-from jaxrbf.multivariate.standardised import pad
+from jaxrbf.core.multivariate.scatter import SCATTER
+from jaxrbf.core.stacks import unstacked
+from jaxrbf.multivariate.s_search import s_estimate, separate
+from jaxrbf.multivariate.standardised import as_data, pad
 
 _SIMULATE_BELOW = 1000  # rows
 ONE_MINIMUM = 8  # rows per column from which a search no longer changes the quantiles of clean samples
@@ -36,9 +37,9 @@ def scatter_criterion(columns: int, breakdown: float) -> Criterion:
     return Criterion(brentq(lambda c: mean_rho(c) - breakdown, 0.1, 10 * columns), breakdown, floor=1e-50)
 
 
-def distances(x: np.ndarray, shape: Ellipsoid, scale: float) -> np.ndarray:
-    """Of the points in a columns x rows matrix."""
-    return np.hypot.reduce(shape.whitener @ (x - shape.centre[:, None]), axis=0, initial=0) / scale
+def distances(x: Float[np.ndarray, "columns rows"], found: Candidate) -> Float[np.ndarray, "rows"]:
+    centre, whitener = found.parameters
+    return np.hypot.reduce(whitener @ (x - centre[:, None]), axis=0, initial=0) / float(found.scale)
 
 
 @jax.jit
@@ -46,15 +47,16 @@ def _descend_from_truth(
     x: Float[Array, "samples columns rows"], count: Float[Array, "rows"], criterion: Criterion
 ) -> Candidate:
     origin = SCATTER.origin(Data(x[0], count))
-    return jax.vmap(lambda sample: descend(SCATTER, Data(sample, count), criterion, origin, 1.0))(x)
+    return unstacked(
+        jax.vmap(lambda sample: descend(SCATTER, Data(sample, count), criterion, origin, 1.0)), x
+    )
 
 
 def _estimates(x: Float[np.ndarray, "samples columns rows"], criterion: Criterion) -> list[Candidate]:
     _, columns, rows = x.shape
-    count = pad(np.ones(rows))
     if rows < ONE_MINIMUM * columns:
-        return [s_estimate(SCATTER, Data(pad(sample), count), criterion, batches=1) for sample in x]
-    return unstack(jax.device_get(_descend_from_truth(pad(x), count, criterion)))
+        return [s_estimate(SCATTER, as_data(pad(sample), rows), criterion, batches=1) for sample in x]
+    return separate(jax.device_get(_descend_from_truth(pad(x), pad(np.ones(rows)), criterion)))
 
 
 @cache
@@ -66,7 +68,7 @@ def _largest_distances(rows: int, columns: int, breakdown: float) -> Float[np.nd
     for _ in range(np.clip(_SIMULATED_VALUES // (rows * columns), *_REPLICATES) // _AT_ONCE):
         samples = generator.standard_normal((_AT_ONCE, columns, rows))
         for x, found in zip(samples, _estimates(samples, criterion), strict=True):
-            largest.append(distances(x, found.parameters, found.scale).max())
+            largest.append(distances(x, found).max())
     return np.array(largest)
 
 

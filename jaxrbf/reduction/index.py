@@ -3,24 +3,26 @@
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from jaxrbf.multivariate.covariates import read_new, read_training
-from jaxrbf.reduction.sliced import DAME, SIR
+from jaxrbf.reduction.sliced import DAME, SIR, index_names
 from jaxrbf.runs import RunRegressor
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def _default_link(directions: int) -> Any:
-    if directions == 1:
-        return RunRegressor()
+def _default_link(indices: Float[np.ndarray, "rows directions"], y: pd.Series) -> Any:
+    if indices.shape[1] == 1:
+        return RunRegressor().fit(indices, y)
     from jaxrbf.additive import AdditiveRegressor  # slow to import, and often not needed
 
-    return AdditiveRegressor()
+    # Named, so that its summary and warnings do not seem to speak of the caller's columns.
+    return AdditiveRegressor().fit(pd.DataFrame(indices, y.index, index_names(indices.shape[1])), y)
 
 
 class IndexRegressor(RegressorMixin, BaseEstimator):
@@ -42,14 +44,23 @@ class IndexRegressor(RegressorMixin, BaseEstimator):
         self.indices_ = np.asarray(self.reduction_.fit(*given).transform(given[0]))
         self.outliers_ = getattr(self.reduction_, "outliers_", np.zeros(len(response), bool))
         self.y_ = response.copy()
-        self.link_ = _default_link(self.indices_.shape[1]) if self.link is None else clone(self.link)
-        self.link_.fit(self.indices_[~self.outliers_], response[~self.outliers_])
+        kept = ~self.outliers_
+        if self.link is None:
+            self.link_ = _default_link(
+                self.indices_[kept], pd.Series(response, covariates.rows, name=self.response_name_)[kept]
+            )
+        else:
+            self.link_ = clone(self.link).fit(self.indices_[kept], response[kept])
         return self
 
     def predict(self, X: Any) -> Float[np.ndarray, "rows"]:
         x = read_new(self, X)
         indices = self.reduction_.transform(X if isinstance(self.reduction_, SIR) else x)
-        return self.link_.predict(np.asarray(indices))
+        return self.link_at(np.asarray(indices))
+
+    def link_at(self, indices: Float[np.ndarray, "points directions"]) -> Float[np.ndarray, "points"]:
+        names = getattr(self.link_, "feature_names_in_", None)
+        return self.link_.predict(indices if names is None else pd.DataFrame(indices, columns=names))
 
     def summary(self) -> str:
         check_is_fitted(self)

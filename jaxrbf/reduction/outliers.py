@@ -11,9 +11,9 @@ from jaxtyping import Bool, Float
 from jaxrbf.core.multivariate.moments import Data
 from jaxrbf.core.multivariate.s_estimates import Candidate, Criterion
 from jaxrbf.core.multivariate.scatter import SCATTER
-from jaxrbf.multivariate.covariates import Covariates, read_covariates, require_rows
+from jaxrbf.multivariate.covariates import Covariates, as_column, read_covariates, require_rows
 from jaxrbf.multivariate.s_search import s_estimate, search_order
-from jaxrbf.multivariate.standardised import check_rank, dependent_columns, pad, quoted, standardise
+from jaxrbf.multivariate.standardised import as_data, check_rank, dependent_columns, pad, quoted, standardise
 from jaxrbf.reduction.calibration import ONE_MINIMUM, cutoff, distances, scatter_criterion
 
 _TIED = 0.45  # the share of equal values from which a column counts as a dummy
@@ -43,7 +43,7 @@ class _Estimate(NamedTuple):
 def identify_outliers(X: Any, alpha: float = 0.05) -> Identification:
     """Flag all outlying rows at once. A clean normal sample has any flag with probability `alpha`."""
     with jax.enable_x64(True):
-        found, spread = identify(read_covariates(X), alpha)
+        found, spread = identify(read_covariates(as_column(X)), alpha)
     return found._replace(scatter=found.scatter * spread * spread[:, None])
 
 
@@ -83,11 +83,11 @@ def _s_estimate(z: Float[np.ndarray, "columns rows"], names: list[str]) -> _Esti
     """Rows on one hyperplane flatten the estimate once the others are few enough to count as outliers."""
     if not names:
         return _Estimate(np.zeros(0), np.zeros((0, 0)), np.zeros(z.shape[1]), _BREAKDOWNS[0])
-    data = Data(pad(z), pad(np.ones(z.shape[1])))
+    data = as_data(pad(z), z.shape[1])
     flat = ""
     for breakdown in _BREAKDOWNS:
         found = _unmasked(data, scatter_criterion(len(z), breakdown))
-        root = found.scale * np.linalg.inv(found.parameters.whitener)
+        root = float(found.scale) * np.linalg.inv(found.parameters.whitener)
         weights = found.weights[: z.shape[1]]
         moments = np.atleast_2d(np.cov(z, aweights=weights, ddof=0))
         dependent = dependent_columns(moments * (np.diag(moments) > _FLAT))
@@ -96,7 +96,7 @@ def _s_estimate(z: Float[np.ndarray, "columns rows"], names: list[str]) -> _Esti
                 warnings.warn(
                     f"{flat}, so the estimate withstands only {breakdown:.0%} of outliers.", stacklevel=4
                 )
-            far = distances(z, found.parameters, found.scale)
+            far = distances(z, found)
             return _Estimate(found.parameters.centre, root @ root.T, far, breakdown)
         flat = f"Columns {quoted([names[j] for j in dependent])} are collinear in most of the rows"
     raise ValueError(f"{flat}, so their robust scatter is singular: leave one of them out.")

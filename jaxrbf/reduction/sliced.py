@@ -11,15 +11,18 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from jaxrbf.core.multivariate.moments import Data
 from jaxrbf.core.multivariate.slices import sliced_components
 from jaxrbf.multivariate.covariates import Covariates, read_new, read_training, require_rows
-from jaxrbf.multivariate.standardised import check_rank, dependent_columns, pad, quoted, standardise
+from jaxrbf.multivariate.standardised import as_data, check_rank, dependent_columns, pad, quoted, standardise
 from jaxrbf.options import check_whole, is_auto
 from jaxrbf.reduction.outliers import identify
 from jaxrbf.reduction.slicing import dimension_test, slice_labels
 
 _ROWS_SHOWN = 20
+
+
+def index_names(count: int) -> list[str]:
+    return [f"index {k + 1}" for k in range(count)]
 
 
 def _unit_directions(directions: Float[np.ndarray, "count columns"]) -> Float[np.ndarray, "count columns"]:
@@ -56,8 +59,7 @@ class SIR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def direction_table(self) -> pd.DataFrame:
         """One column per direction, under the names of the covariates."""
         check_is_fitted(self)
-        indices = [f"index {k + 1}" for k in range(len(self.directions_))]
-        return pd.DataFrame(self.directions_.T, index=self.term_names_, columns=indices)
+        return pd.DataFrame(self.directions_.T, self.term_names_, index_names(len(self.directions_)))
 
     def summary(self) -> str:
         directions = self.direction_table()
@@ -108,7 +110,7 @@ class SIR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise ValueError(f"{self.response_name_!r} is constant or nearly so{among}: it cannot be sliced.")
 
         # A slice holds at least rows // n_slices rows, so there are fewer than twice as many as asked for.
-        sliced = (Data(standard.values, pad(np.ones(rows))), pad(labels), 2 * min(int(self.n_slices), rows))
+        sliced = (as_data(standard.values, rows), pad(labels), 2 * min(int(self.n_slices), rows))
         self.eigenvalues_, directions = map(np.array, sliced_components(*sliced))
         self.test_ = dimension_test(self.eigenvalues_, rows, slices)
         if robust is not None:

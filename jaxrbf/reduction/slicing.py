@@ -17,7 +17,7 @@ def slice_labels(y: Float[np.ndarray, "rows"], slices: int) -> Int[np.ndarray, "
     rows_through, size = np.cumsum(counts), len(y) // slices
     last_values, taken = [], 0
     while len(y) - taken > 2:  # one or two rows left over join the last slice
-        last_values.append(min(np.searchsorted(rows_through, taken + size), len(counts) - 1))
+        last_values.append(min(int(np.searchsorted(rows_through, taken + size)), len(counts) - 1))
         taken = rows_through[last_values[-1]]
     return np.searchsorted(last_values[:-1], inverse)
 

@@ -9,20 +9,13 @@ from scipy.ndimage import gaussian_filter1d
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from jaxrbf.columns import is_table
-from jaxrbf.multivariate.covariates import read_new, read_training, require_rows
+from jaxrbf.multivariate.covariates import as_column, read_new, read_training, require_rows
 from jaxrbf.options import check_whole
 from jaxrbf.runs.extremes import Series, default_run_length, find_extremes
 from jaxrbf.runs.steps import step_function
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-def _as_column(X: Any) -> Any:
-    if hasattr(X, "to_frame"):
-        return X.to_frame()
-    return np.reshape(X, (-1, 1)) if not is_table(X) and np.ndim(X) == 1 else X
 
 
 def _order(x: Series, y: Series) -> Int[np.ndarray, "rows"]:
@@ -56,7 +49,7 @@ class RunRegressor(RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         if self.run_length is not None:
             check_whole("run_length", self.run_length, 1)
-        covariates, y = read_training(self, _as_column(X), y)
+        covariates, y = read_training(self, as_column(X), y)
         if len(covariates.names) != 1:
             raise ValueError(
                 f"The run method takes one column of numbers, not {len(covariates.names)}: "
@@ -82,7 +75,7 @@ class RunRegressor(RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Float[np.ndarray, "rows"]:
         """The value at the nearest of the fitted points."""
-        return self.curve(read_new(self, _as_column(X))[:, 0])
+        return self.curve(read_new(self, as_column(X))[:, 0])
 
     def curve(self, x: Float[np.ndarray, "points"]) -> Float[np.ndarray, "points"]:
         """`predict` for plain numbers, on the scale of `x_`."""

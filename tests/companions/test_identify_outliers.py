@@ -68,6 +68,12 @@ def test_a_cluster_that_masks_the_smallest_ellipsoid_is_flagged():
     assert_array_equal(np.flatnonzero(identify_outliers(X).outliers), range(1000))
 
 
+def test_a_vector_is_one_column():
+    x = normal(75, 1)[:, 0]
+    x[3] = 10
+    assert_array_equal(np.flatnonzero(identify_outliers(x).outliers), [3])
+
+
 def test_a_dummy_column_flags_no_level():
     X = np.c_[normal(75, 3), np.arange(75) < 10]
     X[20, 0] = X[21, 3] = 50

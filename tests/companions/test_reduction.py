@@ -103,6 +103,7 @@ def test_two_directions_get_an_additive_link_without_the_flagged_rows():
     model = IndexRegressor().fit(X, y)
     assert isinstance(model.link_, AdditiveRegressor)
     assert model.outliers_[:10].all()
+    assert list(model.link_.summary().terms.index) == ["index 1", "index 2"]
     kept = ~model.outliers_
     assert_allclose(model.predict(X[kept]), model.link_.fitted_, atol=1e-6)
     linear = LinearRegression().fit(X[kept], y[kept])

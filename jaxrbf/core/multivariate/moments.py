@@ -17,7 +17,7 @@ product = partial(jnp.matmul, precision="highest")
 
 class Data(NamedTuple):
     x: Float[Array, "columns rows"]
-    count: Float[Array, "rows"]
+    count: Float[Array, "rows"]  # type: ignore[assignment]  # it hides tuple.count
     y: Float[Array, "rows"] | None = None
 
 

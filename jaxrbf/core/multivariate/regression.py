@@ -20,6 +20,7 @@ _UNDAMPED_STEPS = 30
 
 
 def residuals(data: Data, coefficients: Float[Array, "columns"]) -> Float[Array, "rows"]:
+    assert data.y is not None
     return data.y - product(coefficients, data.x)
 
 

@@ -15,6 +15,7 @@ from jaxtyping import Float
 from jaxrbf.core.losses import TUKEY
 from jaxrbf.core.multivariate.moments import WILD, Data, product
 from jaxrbf.core.scales import m_scale
+from jaxrbf.core.stacks import unstacked
 
 BATCH = 10  # subsets tried at once, and candidates iterated to convergence
 _TRIAL_STEPS = 3
@@ -133,4 +134,5 @@ def search(
         return jax.tree.map(lambda part: part[order], both)
 
     nothing = Candidate(origin, jnp.array(jnp.inf), data.count, jnp.array(False), jnp.array(0))
-    return lax.fori_loop(0, batches + 1, improve, jax.tree.map(lambda a: jnp.stack([a] * BATCH), nothing))
+    first = jax.tree.map(lambda part: jnp.stack([part] * BATCH), nothing)
+    return lax.fori_loop(0, batches + 1, partial(unstacked, improve), first)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 import jax
@@ -32,6 +32,8 @@ PERCENTS = (0, 10, 20, 30, 35, 40, 45)
 METHODS = {"smooth": "-", "rbf": "--"}  # with their line styles
 LOSSES = {"squared": canvas.OUTLIER, "huber": canvas.OTHER, "tukey": canvas.CURVE}  # with their colours
 GRID = (np.arange(50) + 0.5) / 50  # the midpoint rule on 0..1
+# Far finer than the errors measured. Fits that have broken down would otherwise take most of the time.
+STOPPING = {"tol": 1e-3, "max_iter": 200}
 FIT = ["design", "method", "loss"]
 
 
@@ -53,9 +55,9 @@ class Design(NamedTuple):
         clean = simulation.Sample(x, truth, self.noise * jax.random.normal(errors, (ROWS,)))
         return simulation.shifted(share, *self.bad_errors)(spoiling, clean)
 
-    def fit(self, sample: simulation.Sample, method: str, loss: str = "tukey") -> Fit:
+    def fit(self, sample: simulation.Sample, method: str, **options: Any) -> Fit:
         bandwidth = self.bandwidth if method == "rbf" else "auto"
-        return jaxrbf.backfit(sample.x, sample.y, bandwidth, method=method, loss=loss)
+        return jaxrbf.backfit(sample.x, sample.y, bandwidth, method=method, **options)
 
 
 DESIGNS = {
@@ -91,7 +93,7 @@ def estimate(design: Design, method: str, loss: str, samples: simulation.Sample)
     grid = jnp.tile(GRID[:, None], len(design.curves))
 
     def errors(sample: simulation.Sample) -> dict[str, Array]:
-        fit = design.fit(sample, method, loss)
+        fit = design.fit(sample, method, loss=loss, **STOPPING)
         curves = fit.predict_components(grid) - design.components(grid)
         level, curves = fit.intercept + curves.mean(axis=0).sum(), curves - curves.mean(axis=0)
         total = level**2 + jnp.mean(curves**2, axis=0).sum()

@@ -30,6 +30,8 @@ def run(tmp_path):
     """Run one worker for each dict of options, joined if there are several, and wait for them all."""
     environment = {name: value for name, value in os.environ.items() if "_proxy" not in name.lower()}
     environment |= {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": ""}
+    if environment.pop("PYTHONDONTWRITEBYTECODE", None):  # or every worker may compile JAX's source again
+        environment["PYTHONPYCACHEPREFIX"] = str(tmp_path.parent / "bytecode")
 
     def run(*jobs):
         with socket.create_server(("127.0.0.1", 0)) as free:

@@ -47,6 +47,11 @@ def with_derivative_of(function: Callable[[], Tree], value: Tree) -> Tree:
     )
 
 
+def linear_map(forward: Callable[[Array], Array], backward: Callable[[Array], Array], v: Array) -> Array:
+    """`forward(v)`, for a constant square matrix whose transpose, `backward`, JAX cannot derive."""
+    return lax.custom_linear_solve(lambda z: z, v, lambda _, b: forward(b), lambda _, b: backward(b))
+
+
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _fixed_point(update: Callable[[Array, list[Any]], Array], z: Array, inputs: list[Any]) -> Array:
     return z
@@ -80,6 +85,11 @@ def _fixed_point_jvp(
 def _transposed(function: Callable[[Array], Array], at: Array) -> Callable[[Array], Array]:
     pull = jax.vjp(function, at)[1]
     return lambda v: pull(v)[0]
+
+
+def _combined(amounts: Float[Array, "kept"], vectors: Float[Array, "kept size"]) -> Float[Array, "size"]:
+    """amounts @ vectors, which XLA computes ten times slower on a CPU."""
+    return jnp.sum(amounts[:, None] * vectors, axis=0)
 
 
 class _Krylov(NamedTuple):
@@ -119,9 +129,9 @@ def _minimal_residual(operator: Callable[[Array], Array], target: Float[Array, "
         direction, image = state.direction, operator(state.direction)
         overlap = jnp.zeros(kept, target.dtype)
         for _ in range(2):  # twice is enough to keep Gram-Schmidt orthogonal
-            more = jnp.where(jnp.arange(kept) < slot, state.images @ image, 0)
-            image, overlap = image - more @ state.images, overlap + more
-        direction = direction - overlap @ state.directions
+            more = jnp.where(jnp.arange(kept) < slot, jnp.sum(state.images * image, axis=1), 0)
+            image, overlap = image - _combined(more, state.images), overlap + more
+        direction = direction - _combined(overlap, state.directions)
         length = jnp.linalg.norm(image)
         exhausted = length <= 16 * eps * jnp.linalg.norm(direction)
         inverse = jnp.where(exhausted, 0, 1 / length)

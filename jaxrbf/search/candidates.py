@@ -15,6 +15,8 @@ from jaxrbf.inputs import Problem
 from jaxrbf.options import is_traced
 
 MULTIPLES = np.array([0.5, 1, 1.5, 2, 2.5, 3])  # of each covariate's standard deviation
+# Defaults of a search: far finer than what tells candidates apart, and soon done with a hopeless one.
+LOOSE: dict[str, Any] = {"tol": 1e-5, "max_iter": 200}
 
 
 def require_values(problem: Problem, name: str) -> None:

@@ -11,6 +11,7 @@ from jaxrbf.core.validation import Folds
 from jaxrbf.inputs import Problem
 from jaxrbf.options import check_choice
 from jaxrbf.search.candidates import (
+    LOOSE,
     MULTIPLES,
     deviations,
     is_smooth,
@@ -20,7 +21,6 @@ from jaxrbf.search.candidates import (
     without_isolated,
 )
 from jaxrbf.search.gradient import descend
-from jaxrbf.search.grid import SEARCH_TOLERANCE
 from jaxrbf.search.splitting import split
 
 _PRODUCT_SIZE = 216_000  # candidates x rows, up to which a grid of three terms at most is searched whole
@@ -34,9 +34,8 @@ def choose_bandwidth(problem: Problem, how: str, progress: bool) -> np.ndarray:
     require_values(problem, f"The search behind bandwidth={how!r}")
     if not is_smooth(problem).any():
         return deviations(problem)
-    problem = replace(
-        problem, options=replace(problem.options, tol=max(problem.options.tol, SEARCH_TOLERANCE))
-    )
+    tol, max_iter = max(problem.options.tol, LOOSE["tol"]), min(problem.options.max_iter, LOOSE["max_iter"])
+    problem = replace(problem, options=replace(problem.options, tol=tol, max_iter=max_iter))
     folds = split(problem, "auto")
     return (
         descend(problem, folds, progress).bandwidth

@@ -13,8 +13,14 @@ from jaxrbf.core.problem import Rows, Settings
 from jaxrbf.core.validation import Folds, Validation, validate
 from jaxrbf.inputs import Problem, prepare
 from jaxrbf.options import Options, check_whole
-from jaxrbf.search.candidates import MULTIPLES, deviations, progress_bar, require_values, without_isolated
-from jaxrbf.search.grid import SEARCH_TOLERANCE
+from jaxrbf.search.candidates import (
+    LOOSE,
+    MULTIPLES,
+    deviations,
+    progress_bar,
+    require_values,
+    without_isolated,
+)
 from jaxrbf.search.splitting import split
 
 _STEPS = 50
@@ -22,6 +28,10 @@ _RATE = 0.1
 _BOUNDS = (0.02, 30)  # in standard deviations
 _PATIENCE = 12  # steps without a gain of this share, after which the descent ends
 _GAIN = 1e-3
+# The gradient does not see the scale collapse. A score this many times the best sends the descent back
+# there, to go on with half its steps.
+_WORSE = 1.1
+_SETBACKS = 3
 
 
 class Tuning(NamedTuple):
@@ -42,7 +52,6 @@ def tune_bandwidth(
     sample_weight: Any = None,
     prob: Any = None,
     dtype: Any = None,
-    tol: float = SEARCH_TOLERANCE,
     progress: bool = True,
     **options: Any,
 ) -> Tuning:
@@ -51,7 +60,7 @@ def tune_bandwidth(
     `start` defaults to the covariates' standard deviations, widened until every row can be predicted.
     """
     check_whole("steps", steps, 0)
-    problem = prepare(x, y, Options(tol=tol, **options), sample_weight, prob, dtype)
+    problem = prepare(x, y, Options(**(LOOSE | options)), sample_weight, prob, dtype)
     require_values(problem, "tune_bandwidth")
     return descend(problem, split(problem, folds), progress, start, optimizer, steps)
 
@@ -87,24 +96,25 @@ def descend(
         def objective(point: Array) -> Array:  # for an optimiser with a line search
             return _objective(point, *data, settings)[0]
 
-        move, state = optimizer.update(slope, state, point, value=value, grad=slope, value_fn=objective)
-        return jnp.clip(point + move, low, high).astype(dtype), state
+        return optimizer.update(slope, state, point, value=value, grad=slope, value_fn=objective)
 
     state, data = optimizer.init(here.point), (unit, problem.rows, folds, problem.scale)
+    best, setbacks = here, 0
     points, scores = [here.point], [here.score]
     with progress_bar(steps, "steps", progress) as bar:
-        while len(scores) <= steps and not _stalled(scores):
-            if np.isfinite(scores[-1]):
-                point, state = propose(here.point, here.value, here.slope, state, data)
-            else:
-                point = (here.point + points[-1]) / 2
-            there = _visit(np.asarray(point), problem, folds, unit)
-            here = there if there.is_finite else here
-            points.append(there.point)
-            scores.append(there.score if there.is_finite else np.inf)
+        while len(scores) <= steps and setbacks < _SETBACKS and not _stalled(scores):
+            move, state = propose(here.point, here.value, here.slope, state, data)
+            here = _visit(
+                np.clip(here.point + np.asarray(move) / 2**setbacks, low, high), problem, folds, unit
+            )
+            points.append(here.point)
+            scores.append(here.score)
+            if not here.is_finite or here.score > _WORSE * best.score:
+                here, state, setbacks = best, optimizer.init(best.point), setbacks + 1
+            best = min(best, here, key=lambda visit: visit.score)
             bar.update()
-    path, best = (unit * np.exp(points)).astype(np.float64), int(np.argmin(scores))
-    return Tuning(path[best], scores[best], np.array(scores), path)
+    path = (unit * np.exp(points)).astype(np.float64)
+    return Tuning((unit * np.exp(best.point)).astype(np.float64), best.score, np.array(scores), path)
 
 
 class _Visit(NamedTuple):

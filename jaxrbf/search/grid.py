@@ -11,10 +11,8 @@ from jaxrbf.core.batching import concatenate
 from jaxrbf.core.validation import validate
 from jaxrbf.inputs import Problem, prepare
 from jaxrbf.options import Options
-from jaxrbf.search.candidates import progress_bar, require_values, validations
+from jaxrbf.search.candidates import LOOSE, progress_bar, require_values, validations
 from jaxrbf.search.splitting import split
-
-SEARCH_TOLERANCE = 1e-5  # in scales: far finer than what tells two candidates apart
 
 _validate = jax.jit(validate, static_argnames="settings")
 
@@ -57,12 +55,11 @@ def cross_validate(
     sample_weight: Any = None,
     prob: Any = None,
     dtype: Any = None,
-    tol: float = SEARCH_TOLERANCE,
     progress: bool = True,
     **options: Any,
 ) -> CrossValidation:
     """Held-out predictions and `cv_score` for each row of `grid`, which is candidates x terms."""
-    problem = prepare(x, y, Options(tol=tol, **options), sample_weight, prob, dtype)
+    problem = prepare(x, y, Options(**(LOOSE | options)), sample_weight, prob, dtype)
     require_values(problem, "cross_validate")
     grid = _checked(problem, grid)
     with progress_bar(len(grid), "candidates", progress) as bar:

@@ -145,9 +145,8 @@ def _backfit(rows: Rows, windows: Windows, units: _Units, bandwidth: Array, sett
     fits = jax.vmap(local_fits)(windows, state.coefficients, state.filled)
     whole = jnp.broadcast_to(response, state.components.shape)
     terms = Term(rows.x.T, whole, bandwidth, jnp.array(degrees(settings), jnp.int32))
-    components, centring = centred(
-        differentiable_curves(terms, fits, rows.count, rows.prob, stage), rows.count
-    )
+    curves = differentiable_curves(terms, fits, windows, state.coefficients, rows.count, rows.prob, stage)
+    components, centring = centred(curves, rows.count)
     residual = response - components.sum(axis=0)
     # What each curve loses in centring is itself an estimate of the intercept.
     location = _location(residual, rows.count / rows.prob, state.centring.mean(), stage)

@@ -80,6 +80,14 @@ def solve_moments(moments: Sequence[Array] | Array, target: Sequence[Array], deg
     return solution
 
 
+def leverages(
+    windows: Windows, sums: Float[Array, "sums knots"], degree: Int[Array, ""]
+) -> Float[Array, "powers knots"]:
+    """The polynomial in z that, times a row's weight, is the row's share in the value at the knot."""
+    z = windows.knots - windows.tiles.centre
+    return jnp.stack(solve_moments(sums, [z**power for power in range((len(sums) + 1) // 3)], degree))
+
+
 def sums_under(
     stage: Tuned, windows: Windows, sample: Sample, coefficients: Array
 ) -> Float[Array, "sums knots"]:

@@ -19,7 +19,7 @@ from jaxrbf.core.loop import Stage
 from jaxrbf.core.problem import Settings
 from jaxrbf.core.rbf import polynomials
 from jaxrbf.core.rbf.polynomials import Sample, Step, Tuned
-from jaxrbf.core.rbf.windows import Windows, at_knots, polynomial, take
+from jaxrbf.core.rbf.windows import Windows, at_knots, take
 
 START_TOLERANCE = 0.01  # of the Huber fit from which Tukey's begins
 # Over-relaxation. A stage that goes on for long converges slowly, and so gains from a longer stride.
@@ -109,9 +109,7 @@ class LocalPolynomials:
             response = state.residual + component
             sample = polynomials.line_up(windows, response, self.count, self.prob)
             moments = polynomials.sums_under(stage, windows, sample, coefficients)
-            z = windows.knots - windows.tiles.centre
-            powers = [z**power for power in range(len(coefficients))]
-            leverage = polynomial(polynomials.solve_moments(moments, powers, degree), z) * windows.reach
+            leverage = at_knots(windows, polynomials.leverages(windows, moments, degree)) * windows.reach
             u = response - take(at_knots(windows, coefficients), windows.knot_of)
             weight = self.count / self.prob * stage.loss.weight(u, stage.tuning)
             return jnp.sum(weight * take(leverage, windows.knot_of))

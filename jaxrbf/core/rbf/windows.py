@@ -44,7 +44,7 @@ class _Summing(NamedTuple):
     start: Int[Array, ""]
     knots: Float[Array, "tile"]
     coefficients: Float[Array, "powers tile"]
-    sums: Float[Array, "sums knots"]
+    sums: Array
 
 
 def unit_of(bandwidth: Array) -> Array:
@@ -138,38 +138,93 @@ def window_sums(
 
     w = kernel * weight * robustness(response - the window's polynomial).
     """
-    block, tile = windows.ballast.shape
-    degree = len(coefficients) - 1
+    degree, tile = len(coefficients) - 1, windows.ballast.shape[1]
+
+    def add_block(total: Array, block: _Block) -> Array:
+        powers = [block.part(weight) * block.z**power for power in range(2 * degree + 1)]
+        design = jnp.stack(powers + [block.part(response) * power for power in powers[: degree + 1]])
+        return total + jnp.matmul(design, block.weights, precision="highest")
+
+    def add_tile(sums: Array, start: Array, end: Array, over_blocks: _OverBlocks) -> Array:
+        total = over_blocks(add_block, jnp.zeros_like(sums[:, :tile]))
+        return _put(sums, total, start)  # the next tile overwrites what runs past the end
+
+    sums = jnp.zeros((3 * degree + 2, len(windows.knots)), response.dtype)
+    sums = _over_tiles(add_tile, sums, windows, response, coefficients, robustness)
+    return jnp.where(jnp.arange(len(windows.knots)) < windows.size, sums, 0)
+
+
+def row_sums(
+    windows: Windows,
+    response: Float[Array, "padded_rows"],
+    summands: Float[Array, "powers knots"],
+    coefficients: Float[Array, "powers knots"],
+    robustness: Callable[[Array], Array],
+) -> Float[Array, "padded_rows"]:
+    """The transpose of `window_sums`: for each row, the sum of w times each window's summand polynomial."""
+    tile = windows.ballast.shape[1]
+
+    def add_tile(sums: Array, start: Array, end: Array, over_blocks: _OverBlocks) -> Array:
+        own = jnp.where(jnp.arange(tile) < end - start, _part(summands, start, tile), 0)
+
+        def add_block(sums: Array, block: _Block) -> Array:
+            added = polynomial(jnp.matmul(block.weights, own.T, precision="highest").T, block.z)
+            return _put(sums, block.part(sums) + added, block.row)
+
+        return over_blocks(add_block, sums)
+
+    return _over_tiles(add_tile, jnp.zeros_like(response), windows, response, coefficients, robustness)
+
+
+class _Block(NamedTuple):
+    row: Int[Array, ""]  # the first
+    z: Float[Array, "block"]
+    weights: Float[Array, "block tile"]  # kernel * robustness
+
+    def part(self, values: Float[Array, "padded_rows"]) -> Float[Array, "block"]:
+        return _part(values, self.row, len(self.z))
+
+
+_OverBlocks = Callable[[Callable[[Array, _Block], Array], Array], Array]
+
+
+def _over_tiles(
+    add_tile: Callable[[Array, Array, Array, _OverBlocks], Array],
+    sums: Array,
+    windows: Windows,
+    response: Float[Array, "padded_rows"],
+    coefficients: Float[Array, "powers knots"],
+    robustness: Callable[[Array], Array],
+) -> Array:
+    """Fold `add_tile` over the tiles. It gets a tile's first knot and its end, and a fold over its blocks."""
+    rows, tile = windows.ballast.shape
 
     def at(start: Array, sums: Array) -> _Summing:
         return _Summing(start, _part(windows.knots, start, tile), _part(coefficients, start, tile), sums)
 
-    def sum_tile(now: _Summing) -> _Summing:
+    def visit(now: _Summing) -> _Summing:
         this = Tiles(*(_part(field, now.start, 1)[0] for field in windows.tiles))
 
-        def sum_block(x: Array, response: Array, weight: Array) -> Array:
-            z = coordinate(x, this.centre, degree)
-            residual = response[:, None] - polynomial(now.coefficients, z[:, None]) + windows.ballast
-            powers = [weight * z**power for power in range(2 * degree + 1)]
-            design = jnp.stack(powers + [response * power for power in powers[: degree + 1]])
-            weights = kernel(x[:, None] - now.knots, windows.reach) * robustness(residual)
-            return jnp.matmul(design, weights, precision="highest")
+        def block(row: Array) -> _Block:
+            x = _part(windows.x, row, rows)
+            z = coordinate(x, this.centre, len(coefficients) - 1)
+            residual = _part(response, row, rows)[:, None] - polynomial(now.coefficients, z[:, None])
+            near = kernel(x[:, None] - now.knots, windows.reach)
+            return _Block(row, z, near * robustness(residual + windows.ballast))
 
-        def add_block(index: Array, total: Array) -> Array:
-            row = this.first_row + index * block
-            return total + sum_block(*(_part(values, row, block) for values in (windows.x, response, weight)))
+        def over_blocks(add_block: Callable[[Array, _Block], Array], total: Array) -> Array:
+            if len(response) == rows:
+                return add_block(total, block(jnp.int32(0)))
+            return lax.fori_loop(
+                jnp.int32(0),
+                this.blocks,
+                lambda i, so_far: add_block(so_far, block(this.first_row + i * rows)),
+                total,
+            )
 
-        if len(response) == block:
-            total = sum_block(windows.x, response, weight)
-        else:
-            total = lax.fori_loop(jnp.int32(0), this.blocks, add_block, jnp.zeros_like(now.sums[:, :tile]))
-        return at(
-            this.end, _put(now.sums, total, now.start)
-        )  # the next tile overwrites what runs past the end
+        return at(this.end, add_tile(now.sums, now.start, this.end, over_blocks))
 
-    first = at(jnp.int32(0), jnp.zeros((3 * degree + 2, len(windows.knots)), response.dtype))
-    sums = lax.while_loop(lambda now: now.start < windows.size, sum_tile, first).sums
-    return jnp.where(jnp.arange(len(windows.knots)) < windows.size, sums, 0)
+    return lax.while_loop(lambda now: now.start < windows.size, visit, at(jnp.int32(0), sums)).sums
 
 
 def _block_shape(rows: int) -> tuple[int, int]:

@@ -46,7 +46,7 @@ def coverage(
     Bands (points x terms) get one row per term: the share of points covered, or with `simultaneous` how
     often all are. A limit that is NaN covers nothing.
     """
-    covered = (_errors(results, lower, truth) <= 0) & (_errors(results, upper, truth) >= 0)
+    covered: np.ndarray = (_errors(results, lower, truth) <= 0) & (_errors(results, upper, truth) >= 0)
     if simultaneous and covered.ndim > 1:
         covered = covered.min(axis=1)
     elif covered.ndim > 2:

@@ -39,5 +39,5 @@ def cross_validation():
     return {"predictions": np.asarray(result.predictions), "scores": np.asarray(result.scores)}
 
 
-def real_work():
-    return jaxrbf.simulate(draw_additive, fit_default, 11, seed=3) | cross_validation()
+def real_work(chunk_size=None):
+    return jaxrbf.simulate(draw_additive, fit_default, 11, seed=3, chunk_size=chunk_size) | cross_validation()

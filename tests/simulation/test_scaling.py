@@ -72,7 +72,8 @@ def compile_like_the_workers():
 
 @pytest.fixture(scope="module")
 def on_one_device():
-    return studies.real_work()
+    """In chunks of 3, while the workers choose their own: each comparison is across chunk sizes too."""
+    return studies.real_work(chunk_size=3)
 
 
 @pytest.fixture(scope="module")
@@ -85,12 +86,6 @@ def assert_agree(ending, expected):
     for name, values in expected.items():
         assert np.isfinite(values).all()
         np.testing.assert_allclose(ending.outputs[name], values, rtol=0, atol=1e-9, strict=True)
-
-
-def test_fits_agree_across_chunk_sizes(on_one_device):
-    results = simulate(studies.draw_additive, studies.fit_default, 7, seed=3, chunk_size=3)
-    for name, values in results.items():
-        np.testing.assert_allclose(values, on_one_device[name][:7], rtol=0, atol=1e-9)
 
 
 def test_fits_and_cross_validation_agree_on_four_devices_with_no_port_open(run, on_one_device):

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 _CPU_BLOCK = 8192  # a block's intermediate values stay in the cache
 _ACCELERATOR_BLOCK = 2**20  # few and long kernels
 _LANE_ROWS = 8192
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def padded_size(rows: int) -> int:
@@ -54,19 +55,20 @@ def map_rows(function: Callable[[Array], Array], x: Array) -> Array:
 
 
 def bin_sums(
-    index: Int[Array, "rows"], values: Float[Array, "rows *k"], bins: int
-) -> Float[Array, "bins *k"]:
+    index: Int[Array, "columns rows"], values: Float[Array, "columns rows"], bins: int
+) -> Float[Array, "bins"]:
     """Sums by bin. A long block is dealt to lanes with bins of their own, so that few adds collide."""
-    lanes = -(-len(index) // _LANE_ROWS)
-    index = index + bins * (jnp.arange(len(index), dtype=index.dtype) % lanes)
-    sums = jnp.zeros((lanes * bins, *values.shape[1:]), values.dtype)
-    sums = sums.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
-    return sums.reshape(lanes, bins, *values.shape[1:]).sum(axis=0)
+    lanes = -(-index.shape[1] // _LANE_ROWS)
+    if lanes > 1:
+        index = index + bins * (jnp.arange(index.shape[1], dtype=index.dtype) % lanes)
+    sums = jnp.zeros(lanes * bins, values.dtype).at[index.ravel()]
+    sums = sums.add(values.ravel(), **IN_BOUNDS)
+    return sums.reshape(lanes, bins).sum(axis=0)
 
 
 def take(table: Array, index: Array) -> Array:
     """`table[index]` for indices known to be in range."""
-    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return table.at[index].get(**IN_BOUNDS)
 
 
 def column_sums(columns: list[Float[Array, "rows"]]) -> Float[Array, "columns"]:

@@ -79,9 +79,7 @@ class Descent:
         steady = settled
         if isinstance(self.smoothing, Selector):
             before, state = state.choice, self._choose(state, self.smoothing)
-            steady &= (state.repeats >= _MAX_CHOICES) | (
-                (state.repeats > 0) & jnp.all(state.choice == before)
-            )
+            steady &= (state.repeats >= _MAX_CHOICES) | (jnp.all(state.choice == before))
         point, plan = state.point, state.plan
         last = plan.final & (steady | (state.repeats >= _MAX_REPEATS))
 

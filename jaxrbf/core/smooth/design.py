@@ -53,9 +53,11 @@ class Block(NamedTuple):
     def bin(self, values: Float[Array, "rows"], nodes: int) -> Float[Array, "terms nodes"]:
         """The transpose of `read`: each row's value is shared between its two nodes."""
         index, share = self.intervals(nodes)
-        pairs = jnp.stack([(1 - share) * values, share * values], axis=-1)
-        sums = bin_sums(index.ravel(), pairs.reshape(-1, 2), len(index) * nodes)
-        return (sums[:, 0] + jnp.roll(sums[:, 1], 1)).reshape(-1, nodes)
+        whole, ahead = (
+            bin_sums(index, part, len(index) * nodes)
+            for part in (jnp.broadcast_to(values, share.shape), share * values)
+        )
+        return (whole - ahead + jnp.roll(ahead, 1)).reshape(-1, nodes)
 
 
 class Design(NamedTuple):

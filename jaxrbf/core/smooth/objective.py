@@ -96,5 +96,5 @@ class Objective:
         mean = scale * pull[0].sum()
         gradient = scale * smoothing.project(pull) - stiffness * smoothing.roughness(point.dual)
         # The residuals' mean goes to the intercept alone, or every term would claim it.
-        dual = apply(smoothing.solver, gradient - mean * smoothing.project(self.design.density))
+        dual = apply(smoothing.solver, gradient - mean * smoothing.means)
         return Point(mean, gradient, growth), Point(mean / stiffness, dual / stiffness, growth)

@@ -12,18 +12,21 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.scipy.linalg import cho_solve
+from jax import Array
 from jaxtyping import Float, Int
 
 from jaxrbf.core.problem import Settings
 from jaxrbf.core.smooth import blend
 from jaxrbf.core.smooth.design import Design, bases
+from jaxrbf.core.smooth.inverses import inverse_root
 from jaxrbf.core.smooth.smoothing import WIDE, Smoothing, assemble, gram, ridge
 
 _WARPS = (0.0, float(os.environ.get("WARP", 0.6)))
-_RATIO = float(os.environ.get("RATIO", 1.3))  # between neighbouring bandwidths
+_RATIO = float(os.environ.get("RATIO", 1.4))  # between neighbouring bandwidths
 _WIDEST = 1.5
+_LEAST_LINEAR = float(
+    os.environ.get("LL", 0.1)
+)  # narrower windows, which are the dear ones to score, are left to degree 2
 # Costs, in units of -2 log likelihood.
 _POWER_COST = float(
     os.environ.get("POWER", 4.0)
@@ -51,6 +54,8 @@ def _ladder(size: int, degrees: tuple[int, ...] | None) -> _Ladder:
     pairs = [(WIDE, 0)] if degrees is None else []
     for degree in (1, 2) if degrees is None else degrees:
         least = blend.finest(size, degree)
+        if degrees is None and degree == 1:
+            least = _LEAST_LINEAR
         pairs += [(WIDE, degree)] + [
             (np.exp(h), degree) for h in np.arange(*np.log([least, _WIDEST, _RATIO]))
         ]
@@ -88,8 +93,8 @@ class Selector:
         for roots, penalty in self.groups:
             system = jnp.einsum("cir,twicq->twcrq", roots, jnp.einsum("twij,cjq->twicq", grams, roots))
             system += jnp.eye(penalty.shape[1], dtype=dtype) * (penalty + ridge(system))[:, None]
-            self.factors.append(lax.linalg.cholesky(system, symmetrize_input=False))
-        logs = [2 * jnp.log(jnp.diagonal(factor, axis1=3, axis2=4)).sum(axis=3) for factor in self.factors]
+            self.factors.append(inverse_root(system))
+        logs = [-2 * jnp.log(jnp.diagonal(factor, axis1=3, axis2=4)).sum(axis=3) for factor in self.factors]
         cost = (ladder.cost + _WARP_COST * np.arange(warps.shape[1])[:, None]).astype(dtype)
 
         most = design.axes.distinct[:, None] - 1
@@ -110,13 +115,21 @@ class Selector:
         target = jnp.einsum("twns,tn->tws", self.functions, density * curves + pull)
         coefficients, penalties = [], []
         for (roots, penalty), factor in zip(self.groups, self.factors, strict=True):
-            solved = cho_solve((factor, True), jnp.einsum("csr,tws->twcr", roots, target)[..., None])[..., 0]
+            whitened = jnp.einsum("twcqr,twcr->twcq", factor, jnp.einsum("csr,tws->twcr", roots, target))
+            solved = jnp.einsum("twcq,twcqr->twcr", whitened, factor)
             coefficients.append(jnp.einsum("csr,twcr->twcs", roots, solved))
             penalties.append(jnp.sum(penalty * solved**2, axis=3))
-        # Sums of squares are taken from the present curve, where they do not cancel.
-        moves = jnp.einsum("twcs,twns->twcn", jnp.concatenate(coefficients, 2), self.functions)
-        moves -= curves[:, None, None]
-        squares = jnp.sum(moves * (density[:, None, None] * moves - 2 * pull[:, None, None]), axis=3)
+        # Sums of squares would cancel in float32. So one candidate's is taken from the present curve, and
+        # the others' from that candidate, which is among the most flexible.
+        fits = jnp.concatenate(coefficients, axis=2)
+        reference = fits[:, :, -self.groups[-1].roots.shape[0]]
+        away = jnp.einsum("twns,tws->twn", self.functions, reference) - curves[:, None]
+        left = density[:, None] * away - pull[:, None]
+        moves = fits - reference[:, :, None]
+        slope = moves @ self.grams + 2 * jnp.einsum("twns,twn->tws", self.functions, left)[:, :, None]
+        squares = jnp.sum(away * (left - pull[:, None]), axis=2, keepdims=True) + jnp.sum(
+            moves * slope, axis=3
+        )
         scores = (squares + jnp.concatenate(penalties, axis=2)) / variance + self.cost
         scores = jnp.where(jnp.isnan(scores), jnp.inf, scores)
         smooth = np.array(self.settings.kinds) == "smooth"
@@ -130,6 +143,7 @@ class Selector:
             degree=jnp.asarray(self.ladder.degree)[candidate],
             warp=self.warps[term, warp],
             functions=self.functions[term, warp],
+            density=self.design.density,
             grams=self.grams[term, warp],
             smoother=jnp.asarray(self.ladder.smoother, dtype)[candidate],
             settings=self.settings,
@@ -139,4 +153,6 @@ class Selector:
         """All zeros, for the time before the first choice."""
         per_term, square = jnp.zeros_like(self.warps[:, 0]), jnp.zeros_like(self.grams[:, 0])
         functions = jnp.zeros_like(self.functions[:, 0])
-        return Smoothing(per_term, per_term.astype(jnp.int32), per_term, functions, square, square, per_term)
+        return Smoothing(
+            per_term, per_term.astype(jnp.int32), per_term, functions, square, square, square[:, 0], per_term
+        )

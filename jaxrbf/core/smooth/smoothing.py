@@ -14,6 +14,7 @@ from jaxtyping import Float, Int
 from jaxrbf.core.problem import Settings
 from jaxrbf.core.smooth import blend
 from jaxrbf.core.smooth.design import Design, bases, is_kind
+from jaxrbf.core.smooth.inverses import inverse
 
 WIDE = 10.0  # a bandwidth of this many ranges leaves only the polynomial of the term's degree
 
@@ -30,7 +31,7 @@ def gram(
 
 
 def apply(matrices: Float[Array, "terms m n"], vectors: Float[Array, "terms n"]) -> Float[Array, "terms m"]:
-    return jnp.sum(matrices * vectors[:, None, :], axis=2)
+    return jnp.einsum("tmn,tn->tm", matrices, vectors)
 
 
 class Smoothing(NamedTuple):
@@ -40,6 +41,7 @@ class Smoothing(NamedTuple):
     functions: Float[Array, "terms nodes size"]
     smoother: Float[Array, "terms size size"]
     solver: Float[Array, "terms size size"]  # from projected residuals to the dual vector of their smooth
+    means: Float[Array, "terms size"]  # of the functions, over the information
     edf: Float[Array, "terms"]
 
     def curves(self, dual: Float[Array, "terms size"]) -> Float[Array, "terms nodes"]:
@@ -57,6 +59,7 @@ def assemble(
     degree: Array,
     warp: Array,
     functions: Array,
+    density: Array,
     grams: Array,
     smoother: Array,
     settings: Settings,
@@ -69,9 +72,10 @@ def assemble(
         share, degree, warp = jnp.where(plain, WIDE, share), jnp.where(plain, linear, degree), warp * ~plain
         smoother = jnp.where(plain[:, None, None], passed, smoother)
     fitted = grams @ smoother
-    solver = jnp.linalg.inv(fitted + identity - smoother + ridge(fitted) * identity)
+    solver = inverse(fitted + identity - smoother + ridge(fitted) * identity)
     edf = jnp.maximum(jnp.sum(solver * jnp.swapaxes(fitted, 1, 2), axis=(1, 2)) - 1, 0)
-    return Smoothing(share, degree, warp, functions, smoother, lax.stop_gradient(solver), edf)
+    means = jnp.einsum("tns,tn->ts", functions, density)
+    return Smoothing(share, degree, warp, functions, smoother, *lax.stop_gradient((solver, means)), edf)
 
 
 def build(design: Design, share: Array, degree: Array, warp: Array, settings: Settings) -> Smoothing:
@@ -80,4 +84,6 @@ def build(design: Design, share: Array, degree: Array, warp: Array, settings: Se
     share = jnp.clip(share, blend.finest(settings.resolution, degree).astype(share.dtype), 1e6)
     smoother = jax.vmap(blend.smoother, (0, 0, None))(share, degree, settings.resolution)
     functions = bases(design, warp, settings)
-    return assemble(share, degree, warp, functions, gram(functions, design.density), smoother, settings)
+    return assemble(
+        share, degree, warp, functions, design.density, gram(functions, design.density), smoother, settings
+    )

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxrbf.core.smooth.blocks import bin_sums, fold
+from jaxrbf.core.smooth.blocks import IN_BOUNDS, bin_sums, fold
 
 _BITS, _OCTAVES = 4, 32  # 2^4 cells for each halving of the distance to the centre
 _SIDE = _OCTAVES << _BITS
@@ -54,17 +54,17 @@ class _Search(NamedTuple):
     effort: Float[Array, ""]
 
 
-def _cells(values: Float[Array, "rows columns"], centre: Array, reach: Array) -> Int[Array, "rows columns"]:
+def _cells(values: Float[Array, "columns rows"], centre: Array, reach: Array) -> Int[Array, "columns rows"]:
     """A float's leading bits are a piecewise linear logarithm, and far cheaper than a true one."""
-    offset = (values - centre) * (_OFF_GRID / reach)
+    offset = (values - centre[:, None]) * (_OFF_GRID / reach[:, None])
     bits = lax.bitcast_convert_type(jnp.abs(offset).astype(jnp.float32), jnp.int32)
     ring = jnp.clip((bits >> (23 - _BITS)) - (127 << _BITS) + _SIDE, 0, _SIDE - 1)
-    first = _CELLS * jnp.arange(values.shape[1], dtype=jnp.int32)
+    first = _CELLS * jnp.arange(len(values), dtype=jnp.int32)[:, None]
     return first + _SIDE - 1 + jnp.where(offset < 0, -ring, ring)
 
 
 def _columns(x: Array, y: Array) -> Array:
-    return jnp.concatenate([x, y[:, None]], axis=1)
+    return jnp.concatenate([x.T, y[None]])
 
 
 def survey(
@@ -77,21 +77,21 @@ def survey(
     empty = _Histogram(jnp.zeros_like(far), far, -far)
 
     def widen(span: tuple[Array, Array], block: tuple[Array, ...]) -> tuple[Array, Array]:
-        values, used = _columns(*block[:2]), block[2][:, None] > 0
-        least = jnp.min(jnp.where(used, values, jnp.inf), axis=0)
-        return jnp.minimum(span[0], least), jnp.maximum(
-            span[1], jnp.where(used, values, -jnp.inf).max(axis=0)
-        )
+        values, used = _columns(*block[:2]), block[2] > 0
+        least, greatest = jnp.where(used, values, jnp.inf), jnp.where(used, values, -jnp.inf)
+        return jnp.minimum(span[0], least.min(axis=1)), jnp.maximum(span[1], greatest.max(axis=1))
 
     def look(search: _Search) -> _Search:
         def add(so_far: _Histogram, block: tuple[Array, ...]) -> _Histogram:
-            values, rows = _columns(*block[:2]), jnp.repeat(block[2], columns)
-            cells, values = _cells(values, search.centre, search.reach).ravel(), values.ravel()
-            ends = jnp.where(rows[:, None] > 0, jnp.stack([values, -values], axis=1), jnp.inf)
-            before = jnp.stack([so_far.least.ravel(), -so_far.greatest.ravel()], axis=1)
-            ends = before.at[cells].min(ends, mode="promise_in_bounds").reshape(*far.shape, 2)
-            counts = bin_sums(cells, rows, far.size).reshape(far.shape)
-            return _Histogram(so_far.count + counts, ends[..., 0], -ends[..., 1])
+            values, used = _columns(*block[:2]), block[2] > 0
+            cells = _cells(values, search.centre, search.reach)
+            least, greatest = (table.ravel().at[cells.ravel()] for table in so_far[1:])
+            flat = _Histogram(
+                so_far.count.ravel() + bin_sums(cells, jnp.broadcast_to(block[2], cells.shape), far.size),
+                least.min(jnp.where(used, values, jnp.inf).ravel(), **IN_BOUNDS),
+                greatest.max(jnp.where(used, values, -jnp.inf).ravel(), **IN_BOUNDS),
+            )
+            return jax.tree.map(lambda table: table.reshape(far.shape), flat)
 
         found = fold(add, empty, blocks)
         unequal = jnp.where(found.greatest > found.least, found.count, 0)

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxrbf.core.methods import METHODS
 from jaxrbf.core.problem import Curves, Rows, Settings, Solution
+from jaxrbf.core.stacks import one_blas_thread
 from jaxrbf.inputs import Problem, centred, prepare
 from jaxrbf.options import Options, is_auto, is_traced
 from jaxrbf.search import choose_bandwidth
@@ -57,7 +58,9 @@ def solve(problem: Problem, bandwidth: Any) -> Solution:
     if isinstance(bandwidth, str) and not is_auto(bandwidth):
         bandwidth = choose_bandwidth(problem, bandwidth, progress=True)
     given = None if is_auto(bandwidth) else problem.bandwidth(bandwidth)
-    return _solve(problem.rows, given, problem.scale, problem.settings(given is not None))
+    with one_blas_thread():
+        solution = _solve(problem.rows, given, problem.scale, problem.settings(given is not None))
+        return solution if is_traced(solution) else jax.block_until_ready(solution)
 
 
 @jax.jit

@@ -21,10 +21,9 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.extend.core import Jaxpr, subjaxprs
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Int, PyTree
-from threadpoolctl import threadpool_limits
 
 from jaxrbf.core.memory import available_memory
-from jaxrbf.core.stacks import unstacked
+from jaxrbf.core.stacks import one_blas_thread, unstacked
 
 __all__ = ["available_memory", "concatenate", "exchange", "full_load", "same_in_all_processes", "spread"]
 
@@ -117,8 +116,7 @@ def _on_local_devices(function: Any, batch: PyTree, shared: tuple) -> PyTree:
         with jax.enable_x64(x64):  # the caller's setting does not reach other threads
             return _take(jax.device_get(program(counts, _take(batch, index), shared)), real)
 
-    # The threads of the BLAS would spin against ours and XLA's, which can cost ten times the work itself.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
         return concatenate(list(pool.map(run, range(0, size, step))))
 
 

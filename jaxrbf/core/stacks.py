@@ -6,7 +6,9 @@ program, or from independent operations of a single one.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache, partial
+from importlib import import_module
 from math import prod
 from typing import Any
 
@@ -14,9 +16,21 @@ import jax
 from jax import lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, jaxpr_as_fun
 from jaxtyping import PyTree
+from threadpoolctl import ThreadpoolController
 
 _LAPACK = {value for value in vars(lax.linalg).values() if isinstance(value, Primitive)}
 _SERIAL_WORK = 20_000  # matrices x order^3: a tenth of the smallest stack that was seen to deadlock
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    import_module("scipy.linalg")  # jaxlib's LAPACK, which must be loaded to be found
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """On small matrices the BLAS's threads only spin against XLA's, which can cost ten times the work."""
+    return _libraries().limit(limits=1, user_api="blas")
 
 
 def unstacked(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:

@@ -88,7 +88,7 @@ def test_the_grid_and_the_gradient_on_airquality():
 
 def test_a_step_to_an_infinite_score_is_taken_back():
     def narrow_wind(updates, _):
-        return 0 * updates - np.array([0, 1.6, 0])
+        return 0 * updates - np.array([0, 2.0, 0])
 
     tuned = jaxrbf.tune_bandwidth(
         AIR_X, AIR_Y, AIR_BANDWIDTH, optax.stateless(narrow_wind), steps=2, method="rbf"

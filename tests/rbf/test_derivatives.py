@@ -38,7 +38,7 @@ def check_slopes(value_and_slope, step=1e-6):
             value_and_slope(tuple(p + s * d for p, d in zip(POINT, direction, strict=True)), direction)
             for s in (step, 0, -step)
         )
-        assert slope == pytest.approx((above - below) / (2 * step), rel=1e-4)
+        np.testing.assert_allclose(slope, (above - below) / (2 * step), rtol=1e-4)
 
     gap = np.diff(np.sort(X[:, 0])).max()  # so that some window holds one row and the edge of another
     nearly_empty = np.array([1.0001 * gap, 0.45]), *POINT[1:]

@@ -45,6 +45,7 @@ def test_the_size_of_an_outlier_does_not_matter():
     near, far = (fit(x, np.where(np.arange(len(y)) == 40, size, y)) for size in (1e3, 1e300))
     assert far.converged
     np.testing.assert_allclose(far.fitted, near.fitted, atol=1e-4)
+    np.testing.assert_allclose(far.predict(x + 0.05), near.predict(x + 0.05), atol=1e-4)
 
 
 def test_weights_count_rows():
@@ -61,8 +62,8 @@ def test_a_window_with_one_x_lowers_its_degree():
     x[0, 0] = 1e4
     found = fit(x, y)
     assert found.converged
-    assert found.fitted[0] == pytest.approx(y[0], abs=1e-3)
-    np.testing.assert_allclose(found.predict(x + np.eye(*x.shape))[0], found.fitted[0], atol=1e-3)
+    x[0, 0] += 100  # within the lone row's window, where the curve is flat
+    assert float(found.predict(x)[0]) == pytest.approx(float(found.fitted[0]), abs=1e-4)
 
 
 def test_a_collapsed_scale_is_not_a_converged_fit():

@@ -33,6 +33,7 @@ class LocalCurves(NamedTuple):
     scale: Float[Array, ""]
     tunings: Float[Array, "stages"]
     tolerance: Float[Array, ""]
+    median_start: tuple[()] | None  # not None if some term starts from medians, which are slow to compile
 
     def components(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
         """The centred curves at x; NaN where a window holds no row."""
@@ -65,14 +66,16 @@ class LocalCurves(NamedTuple):
         windows = place(term.x, points, term.bandwidth, powers - 1)
         sample = polynomials.line_up(windows, term.response, self.copies, self.prob)
         first, *rest = polynomials.stages(self.tunings)
-        medians = polynomials.medians(windows, sample, powers)
+        zeros = jnp.zeros((powers, len(windows.knots)), term.response.dtype)
 
         def settle(stage: Tuned, start: Array, tolerance: Array | float) -> polynomials.Step:
             return polynomials.settle(stage, windows, sample, start, term.degree, tolerance)
 
-        convex = settle(first, medians, START_TOLERANCE / 10 if rest else self.tolerance)
+        convex = settle(first, zeros, START_TOLERANCE / 10 if rest else self.tolerance)
         coefficients = convex.coefficients
         for stage in rest:
-            start = jnp.where(term.degree == 0, medians, coefficients)
-            coefficients = settle(stage, start, self.tolerance).coefficients
+            if self.median_start is not None:
+                medians = polynomials.medians(windows, sample, powers)
+                coefficients = jnp.where(term.degree == 0, medians, coefficients)
+            coefficients = settle(stage, coefficients, self.tolerance).coefficients
         return local_fits(windows, coefficients, convex.filled)

@@ -69,6 +69,7 @@ def solve(rows: Rows, bandwidth: Array | None, scale: Array | None, settings: Se
         scale=units.scale,
         tunings=jnp.array(polynomials.tunings(settings.loss, settings.tuning), rows.y.dtype),
         tolerance=jnp.array(settings.tol, rows.y.dtype),
+        median_start=() if 0 in degrees(settings) else None,
     )
     return Solution(
         intercept=fit.intercept,

@@ -109,7 +109,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, Mapping):
-        return pd.DataFrame([data] if all(map(np.isscalar, data.values())) else data)
+        return pd.DataFrame([data] if all(map(pd.api.types.is_scalar, data.values())) else data)
     if hasattr(data, "to_pandas"):  # Polars and Arrow
         return data.to_pandas()
     raise TypeError(f"The data must be a DataFrame or a dict of columns, not a {type(data).__name__}.")

@@ -126,6 +126,17 @@ class TestMixedTerms:
         with pytest.warns(UserWarning, match="'site', the level 'wets' has only one row"):
             jaxrbf.fit(FORMULA, data)
 
+    def test_a_covariate_that_a_factor_decides_is_pointed_out(self):
+        data = table()
+        data["dose"] = data["site"].map({"east": 3, "north": 1, "west": 2})
+        with pytest.warns(UserWarning, match="'dose' and 'site' repeat one another"):
+            jaxrbf.fit(FORMULA, data)
+
+    def test_one_row_as_a_dict(self, mixed):
+        row = table().iloc[0].to_dict()
+        assert mixed.predict(row) == pytest.approx(mixed.fitted_[:1])
+        assert np.isnan(mixed.predict(row | {"dose": None})).all()
+
     def test_extrapolation_warns_once_at_the_callers_line(self, mixed):
         with pytest.warns(UserWarning, match="'day' in 330 rows .fitted from 2024-.*'dose'") as caught:
             mixed.predict_interval(table().assign(day="2030-01-01", dose=9))

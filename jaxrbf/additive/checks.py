@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from jaxrbf.additive.sample import Sample, column_limits, describe_gaps
 from jaxrbf.columns import Column
 from jaxrbf.core.memory import available_memory
 from jaxrbf.core.problem import Solution
-from jaxrbf.options import Options
+from jaxrbf.options import MAX_LEVELS, Options
 
 _GLANCE = 1000  # rows that suggest a fault, which all rows must then confirm
 _COPIES = 4  # of x and y, at the peak of a fit
@@ -145,13 +146,24 @@ def _check_ties(sample: Sample, options: Options) -> None:
 
 
 def _check_dependence(sample: Sample) -> None:
-    if len(sample.columns) > 1 and len(_dependent(sample.x[_glance(len(sample.x))])):
-        names = [sample.columns[j].name for j in _dependent(sample.x)]
-        if names:
-            warn(
-                f"The columns {_listed(names)} repeat one another, so their separate effects cannot be told "
-                "apart: leave one out."
-            )
+    x, columns = sample.x, sample.columns
+    few = x[_glance(len(x))]
+    involved = set(_dependent(x)) if len(columns) > 1 and len(_dependent(few)) else set()
+    for j, k in permutations(range(len(columns)), 2):
+        if columns[j].kind == "factor" and all(_decides(rows[:, j], rows[:, k]) for rows in (few, x)):
+            involved |= {j, k}
+    if involved:
+        warn(
+            f"The columns {_listed(columns[j].name for j in sorted(involved))} repeat one another, so their "
+            "separate effects cannot be told apart: leave one out."
+        )
+
+
+def _decides(codes: np.ndarray, values: np.ndarray) -> bool:
+    """Whether each level of a factor goes with a single value."""
+    index, of_level = codes.astype(np.intp), np.zeros(MAX_LEVELS)
+    of_level[index] = values
+    return np.array_equal(of_level[index], values)
 
 
 def _dependent(x: np.ndarray) -> np.ndarray:

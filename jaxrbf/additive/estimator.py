@@ -21,7 +21,7 @@ from jaxrbf.additive.training import CUTOFF, Evidence, Training
 from jaxrbf.columns import as_frame, find_columns, is_table
 from jaxrbf.formula import parse_formula
 from jaxrbf.inference import Uncertainty
-from jaxrbf.options import Options, check_choice
+from jaxrbf.options import Options, check_choice, check_whole
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -134,6 +134,7 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
     ) -> dict[str, pd.DataFrame]:
         """For each term, a table of its `effect` at `x` over its range or levels, and its band if any."""
         model = self._fitted_model()
+        check_whole("points", points, 2)
         grid = model.grid(points)
         values = {"effect": model.components(grid)}
         if model.facts.method == "smooth":

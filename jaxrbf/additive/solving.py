@@ -16,7 +16,8 @@ from jaxrbf.additive.training import Training
 from jaxrbf.columns import Column
 from jaxrbf.inputs import prepare
 from jaxrbf.noise import solve_with_noise
-from jaxrbf.options import Options, check_choice, per_term
+from jaxrbf.options import Options, per_term
+from jaxrbf.search import choose_bandwidth
 
 
 def solve_sample(
@@ -30,13 +31,11 @@ def solve_sample(
         degree=_per_term("degree", degree, columns, unused=1),
         warp=_per_term("warp", warp, columns, unused=0),
     )
-    bandwidth = _bandwidth(bandwidth, columns, options.method)
+    bandwidth = _bandwidth(bandwidth, columns)
     with jax.enable_x64(True):
         problem = prepare(sample.x, sample.y, options, sample.count, sample.prob, dtype)
         tuning = problem.settings(bandwidth_given=False).tuning
         if isinstance(bandwidth, str) and bandwidth != "auto":
-            from jaxrbf.search import choose_bandwidth  # Optax is slow to import
-
             bandwidth = choose_bandwidth(problem, bandwidth, progress=True)
         if options.method == "smooth":
             problem, solution, noise = solve_with_noise(problem, bandwidth)
@@ -61,10 +60,9 @@ def solve_sample(
     return Training(model, replace(problem, rows=rows), sample.y.copy(), sample.labels)
 
 
-def _bandwidth(bandwidth: Any, columns: Sequence[Column], method: str) -> Any:
+def _bandwidth(bandwidth: Any, columns: Sequence[Column]) -> Any:
     if isinstance(bandwidth, str):
-        check_choice("A bandwidth that is not a number", bandwidth, ("auto", "loo", "gradient"))
-        return "loo" if (bandwidth, method) == ("auto", "rbf") else bandwidth
+        return bandwidth
     values = _per_term("bandwidth", bandwidth, columns, unused=1)
     for column, value in zip(columns, values, strict=True):
         if not 0 < value < np.inf:

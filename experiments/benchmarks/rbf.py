@@ -47,10 +47,11 @@ def rbf_call(bandwidth: Any, loss: str = "tukey", degree: int = 1, more: str = "
 
 
 def rbf_seconds(calls: list[str], x: np.ndarray, y: np.ndarray) -> float:
-    """The mean time of these calls, at RBF's default tolerance."""
+    """The mean time of these calls, at RBF's default tolerance. One that fails counts until it stops."""
     if not has_r("RBF"):
         return np.nan
-    return float(in_rbf("\n".join(f"cat(system.time({call})[3], '')" for call in calls), x, y).mean())
+    script = "\n".join(f"cat(system.time(try({call}, silent = TRUE))[3], '')" for call in calls)
+    return float(in_rbf(script, x, y).mean())
 
 
 def in_new_process(function: Callable[[], Any]) -> tuple[Any, float]:

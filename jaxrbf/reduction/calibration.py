@@ -19,9 +19,9 @@ from jaxrbf.multivariate.standardised import as_data, pad
 _SIMULATE_BELOW = 1000  # rows
 ONE_MINIMUM = 8  # rows per column from which a search no longer changes the quantiles of clean samples
 _SIMULATED_VALUES = 1_000_000
-_REPLICATES = (500, 2000)  # the fewest and the most
+_FEWEST_REPLICATES, _MOST_REPLICATES, _MOST_SEARCHES = 500, 4000, 800
 _AT_ONCE = 20
-_TAIL = 0.1
+_TAIL = 0.05
 
 
 @cache
@@ -65,7 +65,8 @@ def _largest_distances(rows: int, columns: int, breakdown: float) -> Float[np.nd
     criterion = scatter_criterion(columns, breakdown)._replace(tolerance=3e-3)
     generator = np.random.default_rng([rows, columns])
     largest = []
-    for _ in range(np.clip(_SIMULATED_VALUES // (rows * columns), *_REPLICATES) // _AT_ONCE):
+    most = _MOST_SEARCHES if rows < ONE_MINIMUM * columns else _MOST_REPLICATES
+    for _ in range(np.clip(_SIMULATED_VALUES // (rows * columns), _FEWEST_REPLICATES, most) // _AT_ONCE):
         samples = generator.standard_normal((_AT_ONCE, columns, rows))
         for x, found in zip(samples, _estimates(samples, criterion), strict=True):
             largest.append(distances(x, found).max())

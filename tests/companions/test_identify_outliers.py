@@ -69,7 +69,7 @@ def test_a_cluster_that_masks_the_smallest_ellipsoid_is_flagged():
 
 
 def test_a_vector_is_one_column():
-    x = normal(75, 1)[:, 0]
+    x = normal(40, 1)[:, 0]
     x[3] = 10
     assert_array_equal(np.flatnonzero(identify_outliers(x).outliers), [3])
 

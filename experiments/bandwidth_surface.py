@@ -13,7 +13,7 @@ from jaxrbf import plots
 from jaxrbf.search import Tuning
 
 COVARIATES = ["Wind", "Temp"]
-MULTIPLES = np.geomspace(0.6, 5, 13)  # of each covariate's standard deviation
+MULTIPLES = np.geomspace([1, 0.25], [7, 4], 13).T  # terms x points, of each covariate's standard deviation
 START = 3
 
 
@@ -36,7 +36,7 @@ def draw(axes: np.ndarray, scores: np.ndarray, tuning: Tuning) -> Figure:
     surface.legend(loc="upper left")
     trace.plot(tuning.history, ".-", color="tab:red", label="Adam's path")
     trace.axhline(scores.min(), color="grey", linestyle="--", label=f"best of the {scores.size} cells")
-    trace.set(xlabel="step", ylabel="score", title="Along the path")
+    trace.set(xlabel="step", title="Along the path")
     trace.legend()
     return figure
 
@@ -45,7 +45,7 @@ def main(out: Path = Path("results")) -> None:
     data = jaxrbf.datasets.airquality().dropna(subset=["Ozone", "Solar.R"])
     x, y = data[COVARIATES].to_numpy(float), data["Ozone"].to_numpy(float)
     deviation = x.std(axis=0, ddof=1)
-    axes = np.outer(deviation, MULTIPLES)
+    axes = deviation[:, None] * MULTIPLES
     with jax.enable_x64(True):
         grid = jaxrbf.cross_validate(x, y, list(itertools.product(*axes)), method="rbf")
         tuning = jaxrbf.tune_bandwidth(x, y, START * deviation, method="rbf")
@@ -53,7 +53,7 @@ def main(out: Path = Path("results")) -> None:
     print(f"gradient: {tuning.score:.1f} at {tuning.bandwidth.round(2)}, from {len(tuning.history)} points")
     out.mkdir(exist_ok=True)
     path = out / "bandwidth_surface.png"
-    plots.save_figure(draw(axes, grid.scores.reshape(len(MULTIPLES), -1), tuning), path)
+    plots.save_figure(draw(axes, grid.scores.reshape(MULTIPLES.shape[1], -1), tuning), path)
     print(f"Wrote {path}")
 
 

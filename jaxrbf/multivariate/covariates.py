@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from jaxrbf.columns import Column, as_frame, is_table, read_column, refuse_infinite, to_numbers
@@ -26,8 +25,6 @@ def as_column(X: Any) -> Any:
 
 
 def read_covariates(X: Any) -> Covariates:
-    if issparse(X):  # one format is a dict, and would pass for a table
-        raise TypeError("X is a sparse matrix, but dense data are needed: use X.toarray().")
     if not is_table(X):
         x = _matrix(X)
         sources = [Column(f"x{j}") for j in range(x.shape[1])]

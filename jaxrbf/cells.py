@@ -121,6 +121,6 @@ class Cells:
 
 def label(value: Any) -> str:
     """A cell as text, the same whether a whole number was stored as 5 or as 5.0."""
-    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 2**53:
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 2**53:
         return str(int(value))
     return unicodedata.normalize("NFC", str(value)).strip()

@@ -44,7 +44,7 @@ def kept_jit(function: Callable[..., Any], static_argnames: str | tuple[str, ...
         dynamic = signature.bind(*arguments, **keywords).arguments
         fixed = {name: dynamic.pop(name) for name in static}
         leaves, structure = jax.tree.flatten(dynamic)
-        config = jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision
+        config = [jax.config.values[option] for option in ("jax_enable_x64", "jax_default_matmul_precision")]
         name = function.__module__, function.__qualname__
         description = name, fixed, structure, [jax.typeof(leaf) for leaf in leaves], config
         return _shelf.fetch(description, lambda: export(jitted)(**dynamic, **fixed))(**dynamic)

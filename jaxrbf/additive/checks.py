@@ -17,7 +17,7 @@ from jaxrbf.core.problem import Solution
 from jaxrbf.options import MAX_LEVELS, Options
 
 _GLANCE = 1000  # rows that suggest a fault, which all rows must then confirm
-_COPIES = 4  # of x and y, at the peak of a fit
+_COPIES = 5  # of x and y, at the peak of a fit
 _TRIFLE = 2**20  # bytes for which asking the system would take longer than the fit
 _PACKAGE = Path(__file__).parents[1]
 
@@ -95,8 +95,8 @@ def check_range(x: np.ndarray, columns: Sequence[Column], limits: np.ndarray, me
     """One warning for all covariates."""
     low, high = column_limits(x, skip_nan=True) if len(x) else limits
     beyond = []
-    for j in np.flatnonzero((low < limits[0]) | (high > limits[1])):
-        rows = np.count_nonzero((x[:, j] < limits[0, j]) | (x[:, j] > limits[1, j]))
+    for j in np.flatnonzero((low < limits[0]) | (high > limits[1])).tolist():
+        rows = int(np.count_nonzero((x[:, j] < limits[0, j]) | (x[:, j] > limits[1, j])))
         ends = [f"{end:.6g}" if isinstance(end, float) else end for end in columns[j].decode(limits[:, j])]
         beyond.append(f"{columns[j].name!r} in {_rows(rows)} (fitted from {ends[0]} to {ends[1]})")
     if beyond:
@@ -110,7 +110,7 @@ def check_windows(
     """For a method whose curves have holes."""
     holes = (np.isnan(components) & (x >= limits[0]) & (x <= limits[1])).any(axis=0)
     if holes.any():
-        names = _listed(columns[j].name for j in np.flatnonzero(holes))
+        names = _listed(columns[j].name for j in np.flatnonzero(holes).tolist())
         warn(f"Some values of {names} have no fitted row within a bandwidth, and are predicted as NaN.")
 
 

@@ -90,7 +90,7 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
         dtype = getattr(self.dtype, "name", getattr(self.dtype, "__name__", self.dtype))
         check_choice("dtype", dtype, ("float64", "float32"))
         named, X = is_table(X), as_covariates(X)
-        checks.check_memory(*X.shape, dtype)
+        checks.check_memory(X.shape[0], X.shape[1], dtype)
         sample = read_sample(X, y, self.terms, sample_weight, prob)
         training = solve_sample(sample, options, self.bandwidth, self.degree, self.warp, dtype)
         return self._adopt(
@@ -241,7 +241,7 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
         self.n_rows_, self.n_dropped_ = model.facts.n_rows, model.facts.n_dropped
         self.response_, self.columns_ = model.facts.response, model.columns
         self.n_features_in_ = len(model.columns)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if named:
             self.feature_names_in_ = np.array([column.name for column in model.columns], dtype=object)
         return self

@@ -67,6 +67,8 @@ class Model:
         self, uncertainty: Uncertainty, x: np.ndarray, level: float, simultaneous: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         margin = self.at(uncertainty.standard_errors, x) * uncertainty.multipliers(level, simultaneous)
+        if simultaneous:
+            margin += self.at(uncertainty.bias_allowance, x)
         components = self.components(x)
         return components - margin, components + margin
 
@@ -85,7 +87,8 @@ class Model:
 
     def grid(self, points: int = 200) -> np.ndarray:
         """Even steps over each covariate's range. A factor's column holds its levels, and then NaN."""
-        grid = np.linspace(*self.limits, points := max(points, *(len(c.levels) for c in self.columns)))
+        points = max(points, *(len(column.levels) for column in self.columns))
+        grid = np.linspace(self.limits[0], self.limits[1], points)
         for j, column in enumerate(self.columns):
             if column.kind == "factor":
                 grid[:, j] = np.where(np.arange(points) < len(column.levels), np.arange(points), np.nan)

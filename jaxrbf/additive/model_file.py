@@ -76,7 +76,7 @@ def _store(archive: zipfile.ZipFile, name: str, value: Any) -> Any:
     """Write an array, or a record of them, and return the header's entry for it."""
     if value is None:
         return None
-    if isinstance(value, tuple(_RECORDS.values())):
+    if type(value) in _RECORDS.values():
         fields = {key: _store(archive, f"{name}/{key}", item) for key, item in value._asdict().items()}
         return {"record": type(value).__name__, "fields": fields}
     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

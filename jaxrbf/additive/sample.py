@@ -35,8 +35,7 @@ def as_covariates(X: Any) -> pd.DataFrame | np.ndarray:
     if is_table(X):
         return as_frame(X)
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "iuf"):
-        X = X.astype(float).filled(np.nan) if np.ma.isMaskedArray(X) else X
-        X = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+        X = check_array(_unmasked(X), dtype=None, ensure_all_finite=False, input_name="X")
     return X if X.dtype.kind in "iuf" else pd.DataFrame(X, columns=_array_names(X.shape[1])).infer_objects()
 
 
@@ -119,6 +118,10 @@ def by_term(parameter: str, values: Mapping, names: Sequence[str]) -> dict[int, 
     return {position(key): value for key, value in values.items()}
 
 
+def _unmasked(values: Any) -> Any:
+    return np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else values
+
+
 def _array_names(terms: int) -> list[str]:
     return [f"x{j}" for j in range(terms)]
 
@@ -163,7 +166,7 @@ def _response(y: Any, labels: pd.Index) -> tuple[str, np.ndarray]:
         raise ValueError("AdditiveRegressor requires y to be passed, but the target y is None.")
     name = "y" if getattr(y, "name", None) is None else str(y.name)
     if not isinstance(y, pd.Series) and not (type(y) is np.ndarray and y.ndim == 1):
-        y = column_or_1d(y.astype(float).filled(np.nan) if np.ma.isMaskedArray(y) else y, warn=True)
+        y = column_or_1d(_unmasked(y), warn=True)
     return name, _numbers(name, y, labels)
 
 

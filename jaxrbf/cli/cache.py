@@ -16,7 +16,7 @@ def use_compilation_cache() -> None:
     from jaxrbf.programs import keep_programs
 
     name = os.environ.get(_CONFIGURED, str(platformdirs.user_cache_path("jaxrbf", appauthor=False)))
-    if not name or not jax.config.jax_enable_compilation_cache:
+    if not name or not jax.config.values["jax_enable_compilation_cache"]:
         return
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if "://" in name:  # a bucket, which only JAX can reach

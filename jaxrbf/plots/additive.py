@@ -1,6 +1,6 @@
 """An additive model's curves, and its residuals."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -124,7 +124,8 @@ def _positions(column: Column, table: pd.DataFrame) -> np.ndarray:
 def _draw_curve(
     panel: Axes, column: Column, table: pd.DataFrame, name: str, colour: str, dashes: str
 ) -> None:
-    x, style = _positions(column, table), {"color": colour, "linestyle": dashes, "linewidth": 2}
+    x = _positions(column, table)
+    style: dict[str, Any] = {"color": colour, "linestyle": dashes, "linewidth": 2}
     if column.kind == "factor":
         panel.hlines(table["effect"], x - 0.3, x + 0.3, label=literal(name), **style)
     else:
@@ -134,7 +135,8 @@ def _draw_curve(
 def _draw_band(panel: Axes, column: Column, table: pd.DataFrame, name: str) -> None:
     if "lower" not in table:
         return
-    x, style = _positions(column, table), {"color": CURVE, "alpha": 0.22, "linewidth": 0, "label": name}
+    x = _positions(column, table)
+    style: dict[str, Any] = {"color": CURVE, "alpha": 0.22, "linewidth": 0, "label": name}
     if column.kind == "factor":
         panel.use_sticky_edges = False
         panel.bar(x, table["upper"] - table["lower"], 0.6, table["lower"], **style)

@@ -79,7 +79,7 @@ def label_axis(axis: Axis, column: Column) -> None:
         step = math.ceil(len(column.levels) / _MOST_TICKS)
         levels = [literal(level) for level in column.levels[::step]]
         crowded = isinstance(axis, XAxis) and len(levels) * max(map(len, levels)) > 28
-        style = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        style: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
         axis.set_ticks(range(0, len(column.levels), step), levels, **style)
     elif column.holds in ("date", "utc"):  # matplotlib, too, counts days since 1970
         locator = AutoDateLocator(minticks=3, maxticks=7)

@@ -15,6 +15,8 @@ from jaxrbf.inference.uncertainty import Uncertainty, read, spans
 from jaxrbf.inputs import Problem
 
 _BLOCK_VALUES = 2**20
+_LOOSENING = 0.01  # of the penalty, for a rougher fit that shows the bias
+_BIAS_FACTOR = 2.5  # the rougher fit restores only a part of what smoothing takes off a corner
 _RIDGE = 1e-10  # where rows say nothing about a function, its band is wide and not undefined
 
 
@@ -55,26 +57,30 @@ def infer(problem: Problem, solution: Solution) -> Uncertainty:
     penalty = sums.information * (penalty + _RIDGE)
     inverse = np.linalg.inv(sums.gram + np.diag(penalty))
     meat = variance * sums.meat
-    bias = variance * penalty * sums.meat[0, 0] / weight
-    estimate = inverse @ (sums.signal + sums.pull / curvature)
+    prior = variance * penalty * sums.meat[0, 0] / weight
+    target = sums.signal + sums.pull / curvature
+    estimate, loose = inverse @ target, np.linalg.solve(sums.gram + np.diag(_LOOSENING * penalty), target)
 
     p_values = []
     for span, kind in zip(spans(owner), settings.kinds, strict=True):
         # The term's score, and its covariance, once all other terms have been fitted.
         own = np.linalg.inv(inverse[span, span])
         adjusted = inverse[:, span] @ own
-        others = np.where(owner == owner[span.start], 0, bias) if span.stop > span.start else bias
+        others = np.where(owner == owner[span.start], 0, prior)
         spread = adjusted.T @ (meat @ adjusted + others[:, None] * adjusted)
         floor = 1e3 * _RIDGE * meat[0, 0]
         p_values.append(p_value(own @ estimate[span], spread, floor, residual_df, nested=kind == "smooth"))
 
     means = np.r_[0, sums.means[1:] / count]
     inverse[0] += means @ inverse  # centring the curves moves their means into the intercept
+    functions, is_smooth = functions - means, np.array(settings.kinds) == "smooth"
+    rougher = np.array([functions[:, span] @ loose[span] for span in spans(owner)])
     return Uncertainty(
         nodes=np.float64(fit.curves.nodes),
-        functions=functions - means,
+        functions=functions,
         owner=owner,
-        covariance=inverse @ (meat + np.diag(bias)) @ inverse.T,
+        covariance=inverse @ (meat + np.diag(prior)) @ inverse.T,
+        bias=_BIAS_FACTOR * np.abs(rougher - fit.curves.values / fit.scale) * is_smooth[:, None],
         scale=np.asarray(fit.scale, np.float64),
         p_values=np.array(p_values),
         residual_df=np.asarray(residual_df),

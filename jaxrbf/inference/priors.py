@@ -1,6 +1,5 @@
 """Each term's functions, from smooth to rough, with the penalty that stands for its smoothing bias."""
 
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +8,8 @@ from jaxtyping import Float
 from jaxrbf.core.smooth import blend
 
 # The bandwidth was itself estimated, so bands allow for a curve rougher than the fit.
-_NARROWING = float(os.environ.get("NARROW", 0.7))
-_WIDEST = float(os.environ.get("WIDEST", 0.6))
+_NARROWING = 0.7
+_WIDEST = 0.6
 _NEGLIGIBLE = 1e-3  # eigenvalues of a smoother below this add nothing to a band
 _FEWEST = 16  # functions, for the test
 

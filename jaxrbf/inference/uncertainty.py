@@ -39,6 +39,7 @@ class Uncertainty(NamedTuple):
     functions: Float[np.ndarray, "nodes columns"]  # centred, each at its own term's nodes
     owner: Int[np.ndarray, "columns"]
     covariance: Float[np.ndarray, "columns columns"]  # in scales
+    bias: Float[np.ndarray, "terms nodes"]  # in scales: how much smoothing may have taken off, as at a corner
     scale: Float[np.ndarray, ""]
     p_values: Float[np.ndarray, "terms"]
     residual_df: Float[np.ndarray, ""]
@@ -60,6 +61,10 @@ class Uncertainty(NamedTuple):
     def prediction_error(self, x: Float[np.ndarray, "points terms"]) -> Float[np.ndarray, "points"]:
         """The standard error of the intercept plus all curves."""
         return self.scale * _deviations(self._at(x), self.covariance)
+
+    def bias_allowance(self, x: Float[np.ndarray, "points terms"]) -> Float[np.ndarray, "points terms"]:
+        """What a simultaneous band adds. Standard errors allow for the bias only on average along a curve."""
+        return self.scale * np.column_stack(list(map(np.interp, x.T, self.nodes, self.bias)))
 
     def multipliers(self, level: float, simultaneous: bool) -> Float[np.ndarray, "terms"]:
         """How many standard errors a band reaches to either side."""

@@ -1,7 +1,5 @@
 """What stands in for the rows while a fit finds its start."""
 
-import os
-
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -10,7 +8,7 @@ from jaxrbf.core.smooth.design import Block, Design
 
 PILOT_ROWS = 16384
 _EDGE_SHARE, _EDGE_ROWS = 0.1, 25  # an edge is the lesser of these
-_EDGE_DISCOUNT = float(os.environ.get("ED", 5))  # the outermost row counts 1 / (1 + this)
+_EDGE_DISCOUNT = 5  # the outermost row counts 1 / (1 + this)
 
 
 def pilot(design: Design) -> Block:

@@ -30,4 +30,8 @@ def inverse(matrices: Float[Array, "... n n"]) -> Float[Array, "... n n"]:
     return _each(jnp.linalg.inv, matrices)
 
 
-inverse.defjvps(lambda change, inverses, _: -inverses @ change @ inverses)
+inverse.defjvps(
+    lambda change, inverses, _: (
+        -jnp.einsum("...ij,...jk,...kl->...il", inverses, change, inverses, precision="highest")
+    )
+)

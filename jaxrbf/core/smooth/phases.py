@@ -1,6 +1,5 @@
 """The way from a convex start to the loss that was asked for, and the scale that goes with each step."""
 
-import os
 from typing import NamedTuple
 
 import jax
@@ -12,11 +11,11 @@ from jaxrbf.core.losses import HUBER, LOSSES, TUKEY, normal_mean
 from jaxrbf.core.problem import Settings
 from jaxrbf.core.scales import BREAKDOWN_TUNING
 
-_NEAR_ABSOLUTE = float(os.environ.get("K0", 0.3))  # Huber's constant for the start
-_STRICT = float(os.environ.get("K1", 3.0))  # Tukey's for the phase that sheds the outliers
-_SCALE_TUNING = float(os.environ.get("KS", 3.5))
-_CLIMBING_BIAS = float(os.environ.get("CB", 0.5))
-_MOST_BIAS = float(os.environ.get("MB", 0.7))
+_NEAR_ABSOLUTE = 0.3  # Huber's constant for the start
+_STRICT = 3.0  # Tukey's for the phase that sheds the outliers
+_SCALE_TUNING = 3.5
+_CLIMBING_BIAS = 0.5
+_MOST_BIAS = 0.7
 _CORE_SHRINKAGE = 0.65  # a degree of freedom takes about this many rows from the core
 _FAR = 1e9  # residuals beyond this many scales count as this many, for a robust loss
 

@@ -5,7 +5,6 @@ the log determinant of its system. The data are the pseudo-responses curve + psi
 errors are near normal whatever the rows' are. The systems depend on x alone and are factored once.
 """
 
-import os
 from functools import cache
 from typing import NamedTuple
 
@@ -21,17 +20,13 @@ from jaxrbf.core.smooth.design import Design, bases
 from jaxrbf.core.smooth.inverses import inverse_root
 from jaxrbf.core.smooth.smoothing import WIDE, Smoothing, assemble, gram, ridge
 
-_WARPS = (0.0, float(os.environ.get("WARP", 0.6)))
-_RATIO = float(os.environ.get("RATIO", 1.4))  # between neighbouring bandwidths
+_WARPS = (0.0, 0.6)
+_RATIO = 1.4  # between neighbouring bandwidths
 _WIDEST = 1.5
-_LEAST_LINEAR = float(
-    os.environ.get("LL", 0.1)
-)  # narrower windows, which are the dear ones to score, are left to degree 2
+_LEAST_LINEAR = 0.1  # narrower windows, which are the dear ones to score, are left to degree 2
 # Costs, in units of -2 log likelihood.
-_POWER_COST = float(
-    os.environ.get("POWER", 4.0)
-)  # of each unpenalised power, which has no prior to charge for it
-_WARP_COST = float(os.environ.get("WCOST", 3.0))
+_POWER_COST = 4.0  # of each unpenalised power, which has no prior to charge for it
+_WARP_COST = 3.0
 _NEGLIGIBLE = 3e-3  # eigenvalues of a smoother below this are left out of its score
 _RANKS = (12, 32)  # candidates are factored in groups of these sizes, and one of the basis's
 

@@ -14,6 +14,7 @@ from jaxrbf.core.problem import Curves, Rows, Settings, Solution
 from jaxrbf.core.stacks import one_blas_thread
 from jaxrbf.inputs import Problem, centred, prepare
 from jaxrbf.options import Options, is_auto, is_traced
+from jaxrbf.programs import kept_jit
 from jaxrbf.search import choose_bandwidth
 
 
@@ -45,7 +46,7 @@ def evaluate(curves: Curves, x: Float[Array, "points terms"]) -> Float[Array, "p
     return curves.components(x)
 
 
-@partial(jax.jit, static_argnames="settings")
+@partial(kept_jit, static_argnames="settings")
 def _solve(rows: Rows, bandwidth: Array | None, scale: Array | None, settings: Settings) -> Solution:
     with jax.default_matmul_precision("highest"):
         return METHODS[settings.method].solve(rows, bandwidth, scale, settings)

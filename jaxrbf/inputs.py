@@ -4,6 +4,7 @@ NumPy input is handled in float64 on the host. JAX arrays stay where they are, a
 """
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import jax
@@ -60,7 +61,9 @@ def prepare(
     if x.ndim != 2 or y.shape != x.shape[:1] or 0 in x.shape:
         raise ValueError(f"x must be rows x terms and y one value per row, not {x.shape} and {y.shape}.")
     size, terms = x.shape
-    dtype = jax.dtypes.canonicalize_dtype(dtype or jnp.result_type(x.dtype, y.dtype, float))
+    dtype = jax.dtypes.canonicalize_dtype(
+        dtype or jnp.result_type(*map(jax.dtypes.canonicalize_dtype, (x.dtype, y.dtype)), float)
+    )
     count = _row_values("sample_weight", sample_weight, size, "at least 0", lambda v: (v >= 0) & (v < np.inf))
     prob = _row_values("prob", prob, size, "above 0 and at most 1", lambda v: (v > 0) & (v <= 1))
     is_factor = np.array([kind == "factor" for kind in options.kinds(terms)])
@@ -68,12 +71,13 @@ def prepare(
 
     x_origin = _float32_parts(_origin(x) * ~is_factor)
     y_origin = float(_origin(y))
+    ones = _padded(np.empty(0), padded, 1, dtype)
     rows = Rows(
         x=_shifted("x", x, x_origin.sum(axis=0, dtype=np.float64), padded, dtype),
         y=_shifted("y", y, y_origin, padded, dtype),
-        count=_padded(count, padded, 0, dtype),
-        prob=_padded(prob, padded, 1, dtype),
-        noise=np.ones(padded, dtype),
+        count=_padded(np.broadcast_to(1, size) if count is None else count, padded, 0, dtype),
+        prob=ones if prob is None else _padded(prob, padded, 1, dtype),
+        noise=ones,
     )
     scale = None if options.scale is None else as_array(options.scale).astype(dtype)
     rows, missing = _complete(rows)
@@ -95,7 +99,7 @@ def centred(x: Any, origin: Any, dtype: Any) -> Any:
 
 def _row_values(name: str, values: Any, size: int, rule: str, allowed: Any) -> Any:
     if values is None:
-        return np.ones(size)
+        return None
     values = as_array(values)
     if values.shape != (size,):
         raise ValueError(f"{name} must have one value for each of the {size} rows, not shape {values.shape}.")
@@ -126,7 +130,7 @@ def _shifted(name: str, values: Any, origin: Any, size: int, dtype: Any) -> Any:
     if (infinite := np.isinf(values)).any():
         row, *column = np.argwhere(infinite)[0]
         raise ValueError(f"{name} is infinite in row {row}" + "".join(f", column {j}" for j in column) + ".")
-    out = np.zeros((size, *values.shape[1:]), dtype)
+    out = _aligned((size, *values.shape[1:]), dtype)
     with np.errstate(over="ignore"):
         np.subtract(values, origin, out=out[: len(values)], dtype=np.float64, casting="unsafe")
     largest = np.finfo(dtype).max / 1e6  # so that a wild value stays wild in float32, and finite
@@ -134,9 +138,22 @@ def _shifted(name: str, values: Any, origin: Any, size: int, dtype: Any) -> Any:
 
 
 def _padded(values: Any, size: int, fill: int, dtype: Any) -> Any:
-    xp = np if isinstance(values, np.ndarray) else jnp
-    values = values.astype(dtype, copy=False)
-    return values if len(values) == size else xp.pad(values, (0, size - len(values)), constant_values=fill)
+    if not isinstance(values, np.ndarray):
+        values = values.astype(dtype)
+        return (
+            values if len(values) == size else jnp.pad(values, (0, size - len(values)), constant_values=fill)
+        )
+    out = _aligned((size,), dtype)
+    out[: len(values)], out[len(values) :] = values, fill
+    return out
+
+
+def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros that start on a multiple of 64 bytes, which JAX on a CPU takes over without a copy."""
+    length = prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(length + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + length].view(dtype).reshape(shape)
 
 
 def _complete(rows: Rows) -> tuple[Rows, Any]:

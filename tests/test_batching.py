@@ -18,7 +18,7 @@ def halve_until_small(item, limit, *, sign):
 
 @pytest.fixture(params=["loop", "vmap"])
 def either_mapping(request, monkeypatch):
-    monkeypatch.setattr(batching, "_on_accelerator", lambda: request.param == "vmap")
+    monkeypatch.setattr(batching, "on_cpu", lambda: request.param != "vmap")
 
 
 def test_any_length_gives_the_same_values_from_one_compilation(x64, either_mapping, caplog):

@@ -22,6 +22,7 @@ from jax.extend.core import Jaxpr, subjaxprs
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Int, PyTree
 
+from jaxrbf.core.mapping import on_cpu
 from jaxrbf.core.memory import available_memory
 from jaxrbf.core.stacks import one_blas_thread, unstacked
 
@@ -56,7 +57,7 @@ def spread(function: Callable[..., PyTree], batch: PyTree, *shared: PyTree, **st
 def full_load(function: Callable[..., PyTree], batch: PyTree, *shared: PyTree, **static: Hashable) -> int:
     """The fewest items with which this call of `spread` keeps every core, device and process busy."""
     plan = _plan(_bind(function, tuple(static.items())), jax.tree.map(np.asarray, batch), shared)
-    return jax.device_count() * (plan.width if _on_accelerator() else plan.threads * _BLOCKS_PER_THREAD)
+    return jax.device_count() * (plan.threads * _BLOCKS_PER_THREAD if on_cpu() else plan.width)
 
 
 def same_in_all_processes(content: bytes) -> bool:
@@ -87,7 +88,7 @@ class _Plan(NamedTuple):
 
 def _plan(function: Any, batch: PyTree, shared: tuple) -> _Plan:
     devices = tuple(jax.local_devices())
-    if _on_accelerator():
+    if not on_cpu():
         single = _compile(function, batch, shared, devices[:1], 1, vectorise=True)
         width = _power_of_two(min(_VMAP_BYTES, available_memory() // 2) // _working_memory(single))
         return _Plan(_compile(function, batch, shared, devices, width, vectorise=True), width, 1)
@@ -118,10 +119,6 @@ def _on_local_devices(function: Any, batch: PyTree, shared: tuple) -> PyTree:
 
     with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
         return concatenate(list(pool.map(run, range(0, size, step))))
-
-
-def _on_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
 
 
 def _power_of_two(limit: int) -> int:

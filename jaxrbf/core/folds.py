@@ -1,12 +1,12 @@
 """Refitting without some rows. A fold is a vector of counts, not a new shape."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float
 
+from jaxrbf.core.mapping import each
 from jaxrbf.core.problem import Rows, Settings, Solution
 
 Solve = Callable[[Rows, Array | None, Array | None, Settings], Solution]
@@ -15,11 +15,6 @@ Solve = Callable[[Rows, Array | None, Array | None, Settings], Solution]
 class Refits(NamedTuple):
     fitted: Float[Array, "folds rows"]  # NaN where a fit cannot predict a row
     converged: Bool[Array, "folds"]
-
-
-def map_folds(function: Callable[[Any], Any], folds: Any) -> Any:
-    """Side by side on an accelerator. On a CPU in turn, so that each stops on its own and stays in cache."""
-    return lax.map(function, folds) if jax.default_backend() == "cpu" else jax.vmap(function)(folds)
 
 
 def refit_each(
@@ -36,4 +31,4 @@ def refit_each(
         solution = solve(rows._replace(count=count), bandwidth, scale, settings)
         return Refits(solution.intercept + solution.curves.components(rows.x).sum(axis=1), solution.converged)
 
-    return map_folds(refit, counts)
+    return each(refit, counts)

@@ -11,7 +11,7 @@ class Rows(NamedTuple):
 
     x: Float[Array, "rows terms"]  # a factor's column holds the codes 0, 1, ...
     y: Float[Array, "rows"]
-    count: Float[Array, "rows"]  # sample weights
+    count: Float[Array, "rows"]  # type: ignore[assignment]  # sample weights
     prob: Float[Array, "rows"]  # the chance that the response was observed
     noise: Float[Array, "rows"]  # each row's scale over the common one; all 1 for method="rbf"
 

@@ -1,6 +1,7 @@
 """The joint covariance of all terms: the M-estimator's sandwich, plus the penalty's prior for the bias."""
 
 from collections.abc import Iterator
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -43,9 +44,9 @@ def infer(problem: Problem, solution: Solution) -> Uncertainty:
     ]
     functions = np.hstack([np.ones_like(priors[0].functions[:, :1]), *(prior.functions for prior in priors)])
     owner = np.repeat(np.arange(-1, len(priors)), [1, *(len(prior.penalty) for prior in priors)])
-    sums = _Sums(*[0] * len(_Sums._fields))  # type: ignore[arg-type]
-    for block in _blocks(rows, max(1024, _BLOCK_VALUES // len(owner))):
-        sums = _Sums(*map(np.add, sums, _block_sums(block, fit, functions, owner, settings)))
+    blocks = _blocks(rows, max(1024, _BLOCK_VALUES // len(owner)))
+    parts = (_block_sums(block, fit, functions, owner, settings) for block in blocks)
+    sums = reduce(partial(jax.tree.map, np.add), parts)
 
     # Each row's own psi' and psi^2 are noisy, so their means are shared out by the smoother w.
     count, weight = sums.means[0], sums.gram[0, 0]
@@ -76,7 +77,7 @@ def infer(problem: Problem, solution: Solution) -> Uncertainty:
     functions, is_smooth = functions - means, np.array(settings.kinds) == "smooth"
     rougher = np.array([functions[:, span] @ loose[span] for span in spans(owner)])
     return Uncertainty(
-        nodes=np.float64(fit.curves.nodes),
+        nodes=fit.curves.nodes.astype(float),
         functions=functions,
         owner=owner,
         covariance=inverse @ (meat + np.diag(prior)) @ inverse.T,
@@ -97,7 +98,7 @@ def _block_sums(rows: Any, fit: Any, functions: np.ndarray, owner: np.ndarray, s
     b, fitted, count = np.ones((len(rows.y), len(owner))), np.zeros(len(rows.y)), rows.count
     for term, span in enumerate(spans(owner)):
         table = np.column_stack([functions[:, span], fit.curves.values[term]])
-        values = read(np.float64(fit.curves.nodes[term]), table, rows.x[:, term])
+        values = read(fit.curves.nodes[term].astype(float), table, rows.x[:, term])
         b[:, span], fitted = values[:, :-1], fitted + values[:, -1]
         if settings.kinds[term] == "linear":  # the fit set its stranded rows aside
             count = count * (np.abs(values[:, 0] - 0.5) < 0.501)

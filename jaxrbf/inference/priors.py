@@ -21,14 +21,14 @@ class Prior(NamedTuple):
 
 def term_prior(solution: Any, term: int, kind: str, x: Float[np.ndarray, "rows"], size: int) -> Prior:
     curves = solution.curves
-    z, excess = np.float64(curves.coordinate[term]), np.float64(curves.excess[term])
+    z, excess = curves.coordinate[term].astype(float), curves.excess[term].astype(float)
     if kind == "linear":
         return Prior(z[:, None], np.zeros(1))
     if kind == "factor":
         levels = np.flatnonzero(np.bincount(x.astype(int)))[1:]
         return Prior(np.eye(len(z))[:, levels], np.zeros(len(levels)))
     degree = max(1, int(solution.degree[term]))
-    share = np.clip(_NARROWING * np.float64(curves.share[term]), blend.finest(size, degree), _WIDEST)
+    share = np.clip(_NARROWING * curves.share[term].astype(float), blend.finest(size, degree), _WIDEST)
     free = degree + 2
     values, vectors = np.linalg.eigh(blend.smoother(share, degree, size, np)[free:, free:])
     kept = max(_FEWEST, np.count_nonzero(values > _NEGLIGIBLE))

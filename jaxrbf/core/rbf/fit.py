@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxrbf.core.folds import Refits, map_folds
+from jaxrbf.core.folds import Refits
 from jaxrbf.core.implicit import with_derivative_of
 from jaxrbf.core.loop import converge
+from jaxrbf.core.mapping import each
 from jaxrbf.core.problem import Rows, Settings, Solution
 from jaxrbf.core.rbf import polynomials
 from jaxrbf.core.rbf.curves import LocalCurves, local_fits
@@ -100,7 +101,7 @@ def refit(
         fit = _backfit(rows._replace(count=count), windows, units, bandwidth, settings)
         return Refits(fit.fitted, fit.converged)
 
-    return map_folds(one, (counts, _units(rows, counts, bandwidth, scale, settings)))
+    return each(one, (counts, _units(rows, counts, bandwidth, scale, settings)))
 
 
 def _check_size(rows: int) -> None:

@@ -13,6 +13,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from jaxrbf.core.mapping import on_cpu
+
 
 class Tiles(NamedTuple):
     """For each knot, the tile that it is in."""
@@ -229,7 +231,7 @@ def _over_tiles(
 
 def _block_shape(rows: int) -> tuple[int, int]:
     """Rows and knots of one product: within the cache on a CPU, and few and large on an accelerator."""
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return min(rows, 2048), min(rows, 2048)
     if rows <= 160:
         return rows, 32

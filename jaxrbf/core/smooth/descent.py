@@ -5,6 +5,7 @@ moves along the conjugate of that direction, which keeps correlated terms from t
 sweeps. Between stages the phase moves on and, if automatic, the smoothness is chosen again.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from jaxrbf.core.loop import Stage
 from jaxrbf.core.problem import Settings
 from jaxrbf.core.smooth.blocks import column_sums
 from jaxrbf.core.smooth.design import Block, Design
-from jaxrbf.core.smooth.early import PILOT_ROWS, edges_discounted, pilot
+from jaxrbf.core.smooth.early import stand_in
 from jaxrbf.core.smooth.hills import highest_hill, hill_sums
 from jaxrbf.core.smooth.objective import Objective, Plan, Point
 from jaxrbf.core.smooth.phases import Weighing, phases
@@ -53,8 +54,7 @@ class Descent:
         self.design, self.settings = design, settings
         self.phases = phases(settings, design.density.dtype)
         self.final = len(self.phases.tuning) - 1
-        large = design.blocks.y.size > 2 * PILOT_ROWS
-        early = (pilot if large else edges_discounted)(design) if self.final else None
+        early = stand_in(design) if self.final else None
         self.objective = Objective(design, scale, settings, early)
         self.smoothing = fixed or Selector(design, settings)
 
@@ -96,8 +96,8 @@ class Descent:
         objective, point = self.objective, state.point
 
         def hill() -> Array:
-            early = state.plan._replace(final=False)
-            sums = objective.total(lambda *rows: hill_sums(*rows, objective.nodes), point, early)
+            early = state.plan._replace(final=jnp.array(False))
+            sums = objective.total(partial(hill_sums, nodes=objective.nodes), point, early)
             return highest_hill(sums * self.design.information)
 
         height = lax.cond(done & ~state.restarted, hill, lambda: jnp.zeros_like(point.log_scale))
@@ -123,7 +123,7 @@ class Descent:
         gain = objective.scale(point, plan) / jnp.maximum(curvature, 0.3 * plan.phase.stiffness)
         square = jnp.maximum(square / (1 - objective.spent(plan)), 1e-3 * plan.phase.stiffness)
         curves = plan.smoothing.curves(point.dual)
-        choice = selector.choose(curves, gain * pull, gain**2 * square / self.design.information)
+        choice = selector.choose(curves, gain * pull, gain**2 * square / self.design.information, plan.final)
 
         changed = choice != state.choice
         smoothing = lax.cond(changed.any(), lambda: selector.smoothing(choice), lambda: plan.smoothing)

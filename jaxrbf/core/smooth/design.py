@@ -1,5 +1,6 @@
 """The rows as the sweeps see them: placed among each term's nodes, with y in standard units."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,10 +9,11 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
+from jaxrbf.core.mapping import each
 from jaxrbf.core.problem import Rows, Settings
 from jaxrbf.core.smooth.axes import Axis, lay_out, widest_gaps
 from jaxrbf.core.smooth.blend import basis
-from jaxrbf.core.smooth.blocks import bin_sums, in_blocks, take, total
+from jaxrbf.core.smooth.blocks import bin_sums, fold, in_blocks, take, total
 from jaxrbf.core.smooth.curves import locate
 from jaxrbf.core.smooth.survey import Survey, survey
 
@@ -24,7 +26,7 @@ class Block(NamedTuple):
 
     place: Float[Array, "terms rows"]  # a node's number, plus the share of the way to the next
     y: Float[Array, "rows"]
-    count: Float[Array, "rows"]
+    count: Float[Array, "rows"]  # type: ignore[assignment]
     prob: Float[Array, "rows"]
     noise: Float[Array, "rows"]
 
@@ -36,28 +38,31 @@ class Block(NamedTuple):
     def information(self) -> Float[Array, "rows"]:
         return self.mass / self.noise**2
 
-    def intervals(self, nodes: int) -> tuple[Array, Array]:
-        """Indices into a flattened terms x nodes table, and the shares."""
-        node = jnp.minimum(self.place.astype(jnp.int32), nodes - 2)
-        return node + nodes * jnp.arange(len(node), dtype=jnp.int32)[:, None], self.place - node
-
     def read(self, table: Float[Array, "terms nodes"]) -> Float[Array, "rows"]:
         """The sum of the tabulated curves at each row."""
-        index, share = self.intervals(table.shape[1])
-        flat, rise = table.ravel(), jnp.diff(table.ravel())
-        return sum(
-            (take(flat, i) + s * take(rise, i) for i, s in zip(index, share, strict=True)),
-            jnp.zeros_like(self.y),
-        )
+
+        def add(so_far: Array, term: tuple[Array, Array]) -> Array:
+            place, values = term
+            node, share = _interval(place, len(values))
+            start = take(values, node)
+            return so_far + start + share * (take(values, node + 1) - start)
+
+        return fold(add, jnp.zeros_like(self.y), (self.place, table))
 
     def bin(self, values: Float[Array, "rows"], nodes: int) -> Float[Array, "terms nodes"]:
         """The transpose of `read`: each row's value is shared between its two nodes."""
-        index, share = self.intervals(nodes)
-        whole, ahead = (
-            bin_sums(index, part, len(index) * nodes)
-            for part in (jnp.broadcast_to(values, share.shape), share * values)
-        )
-        return (whole - ahead + jnp.roll(ahead, 1)).reshape(-1, nodes)
+
+        def sums(place: Array) -> tuple[Array, Array]:
+            node, share = _interval(place, nodes)
+            return bin_sums(node, values, nodes), bin_sums(node, share * values, nodes)
+
+        whole, ahead = each(sums, self.place)
+        return whole - ahead + jnp.roll(ahead, 1, axis=1)
+
+
+def _interval(place: Float[Array, "rows"], nodes: int) -> tuple[Array, Array]:
+    node = jnp.minimum(place.astype(jnp.int32), nodes - 2)
+    return node, place - node
 
 
 class Design(NamedTuple):
@@ -70,11 +75,11 @@ class Design(NamedTuple):
     shares: Float[Array, "terms nodes"]  # each node's share of the rows
     density: Float[Array, "terms nodes"]  # and of the information
     information: Float[Array, ""]
-    count: Float[Array, ""]
+    count: Float[Array, ""]  # type: ignore[assignment]
 
 
 def is_kind(settings: Settings, kind: str) -> np.ndarray:
-    return np.array([each == kind for each in settings.kinds])
+    return np.array([term == kind for term in settings.kinds])
 
 
 def _standard_units(y: Survey) -> tuple[Array, Array]:
@@ -92,7 +97,7 @@ def arrange(rows: Rows, settings: Settings) -> Design:
     surveys = survey(x, y, count)
     columns = surveys, jax.vmap(widest_gaps)(surveys)
     of_y, y_gaps = jax.tree.map(lambda leaf: leaf[-1], columns)
-    axes = jax.vmap(lay_out, (0, 0, None))(*jax.tree.map(lambda leaf: leaf[:-1], columns), nodes)
+    axes = jax.vmap(partial(lay_out, size=nodes))(*jax.tree.map(lambda leaf: leaf[:-1], columns))
     is_factor = is_kind(settings, "factor")
     axes = axes._replace(
         nodes=jnp.where(is_factor[:, None], jnp.arange(nodes), axes.nodes),
@@ -153,6 +158,6 @@ def bases(
         line = (column == 1) + (column == 2) * (z[..., None] - 0.5)
         functions = jnp.where(is_linear[:, None, None], line, functions)
     if (is_factor := is_kind(settings, "factor")).any():
-        levels = jnp.eye(*functions.shape[1:], dtype=z.dtype)
+        levels = jnp.eye(z.shape[1], settings.resolution, dtype=z.dtype)
         functions = jnp.where(is_factor[:, None, None], levels, functions)
     return functions

@@ -4,11 +4,11 @@ Both are neighbouring rows far off on one side. A peak or a steep end rises from
 residuals of every size, while a bad batch jumps to its level at once.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from jaxrbf.core.mapping import each
 from jaxrbf.core.smooth.design import Block
 from jaxrbf.core.smooth.phases import Weighing
 
@@ -23,7 +23,7 @@ def hill_sums(block: Block, rows: Weighing, nodes: int) -> Float[Array, "5 terms
     far = jnp.abs(rows.residual) > _FAR
     size = jnp.log(jnp.maximum(jnp.abs(rows.residual), _FAR)) * far
     columns = jnp.stack([jnp.ones_like(size), far, far * jnp.sign(rows.residual), size, size**2])
-    return jax.vmap(lambda column: block.bin(block.count * column, nodes))(columns)
+    return each(lambda column: block.bin(block.count * column, nodes), columns)
 
 
 def highest_hill(sums: Float[Array, "5 terms nodes"]) -> Float[Array, ""]:

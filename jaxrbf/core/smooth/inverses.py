@@ -8,9 +8,11 @@ from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Float
 
+from jaxrbf.core.mapping import on_cpu
+
 
 def _each(function: Callable[[Array], Array], matrices: Array) -> Array:
-    one = sequential_vmap(function) if jax.default_backend() == "cpu" else function
+    one = sequential_vmap(function) if on_cpu() else function
     flat = lax.stop_gradient(matrices).reshape(-1, *matrices.shape[-2:])
     return jax.vmap(one)(flat).reshape(matrices.shape)
 

@@ -1,11 +1,12 @@
 """The penalised loss that the default method descends, and the backfitting step that is 0 at its minimum."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxrbf.core.problem import Settings
@@ -33,7 +34,7 @@ class Plan(NamedTuple):
 
 
 class Objective:
-    """`early` stands in for the rows at the start: a pilot sample, or the same rows with another `prob`."""
+    """`early` is one block that stands in for all the rows at the start."""
 
     def __init__(
         self, design: Design, scale: Array | None, settings: Settings, early: Block | None = None
@@ -62,17 +63,18 @@ class Objective:
         """Add up `sums` over the rows, weighed at this point, per unit of information."""
         curves, scale = plan.smoothing.curves(point.dual), self.scale(point, plan)
 
+        blocks = len(self.design.blocks.y)
+        early = plan.wary if blocks == 1 else ~plan.final
+
         def of_block(block: Block) -> Any:
+            if self.early is not None:
+                block = jax.tree.map(partial(jnp.where, early), self.early, block)
             residual = (block.y - point.intercept - block.read(curves)) / (scale * block.noise)
             return sums(block, weigh(jnp.where(block.count > 0, residual, 0), plan.phase, self.settings))
 
-        blocks, early = self.design.blocks, self.early
-        if early is None:
-            added = total(of_block, blocks)
-        elif early.y.shape == blocks.y.shape:
-            added = total(of_block, blocks._replace(prob=jnp.where(plan.wary, early.prob, blocks.prob)))
-        else:
-            added = lax.cond(plan.final, lambda: total(of_block, blocks), lambda: total(of_block, early))
+        added = total(
+            of_block, self.design.blocks, None if self.early is None else jnp.where(early, 1, blocks)
+        )
         return jax.tree.map(lambda value: value / self.design.information, added)
 
     def pull(self, block: Block, rows: Weighing) -> Float[Array, "terms nodes"]:

@@ -12,13 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxrbf.core.problem import Settings
 from jaxrbf.core.smooth import blend
 from jaxrbf.core.smooth.design import Design, bases
 from jaxrbf.core.smooth.inverses import inverse_root
-from jaxrbf.core.smooth.smoothing import WIDE, Smoothing, assemble, gram, ridge
+from jaxrbf.core.smooth.smoothing import WIDE, Smoothing, assemble, gram, product, ridge
 
 _WARPS = (0.0, 0.6)
 _RATIO = 1.4  # between neighbouring bandwidths
@@ -57,7 +57,7 @@ def _ladder(size: int, degrees: tuple[int, ...] | None) -> _Ladder:
     smoothers = np.array([blend.smoother(np.float64(h), degree, size, np) for h, degree in pairs])
     values, vectors = (part[..., ::-1] for part in np.linalg.eigh(smoothers))
     values = np.clip(values, 0, 1)
-    ranks = np.array([*_RANKS, size])
+    ranks = np.array([*_RANKS[size > 64 :], size])  # a large fit gains more from less code to compile
     rank = ranks[np.searchsorted(ranks, np.sum(values > _NEGLIGIBLE, axis=1))]
     share, degree = np.array(pairs).T
     penalty = np.where(np.arange(size) <= degree[:, None] + 1, 0, np.maximum(1 - values, 1e-14))
@@ -104,29 +104,35 @@ class Selector:
         curves: Float[Array, "terms nodes"],
         pull: Float[Array, "terms nodes"],
         variance: Float[Array, ""],
+        final: Bool[Array, ""],
     ) -> Int[Array, "terms"]:
-        """`pull` is density x (pseudo-response - curve), and `variance` that of a mean of all of them."""
+        """`pull` is density x (pseudo-response - curve), and `variance` that of a mean of all of them.
+
+        A term is scored with the others held fixed. Once flat, it would stay so while a correlated one stood
+        in for it, so only the `final` phase, in which all have been fitted together, may flatten it.
+        """
         density = self.design.density
-        target = jnp.einsum("twns,tn->tws", self.functions, density * curves + pull)
+        target = product("twns,tn->tws", self.functions, density * curves + pull)
         coefficients, penalties = [], []
         for (roots, penalty), factor in zip(self.groups, self.factors, strict=True):
-            whitened = jnp.einsum("twcqr,twcr->twcq", factor, jnp.einsum("csr,tws->twcr", roots, target))
-            solved = jnp.einsum("twcq,twcqr->twcr", whitened, factor)
+            whitened = product("twcqr,twcr->twcq", factor, jnp.einsum("csr,tws->twcr", roots, target))
+            solved = product("twcq,twcqr->twcr", whitened, factor)
             coefficients.append(jnp.einsum("csr,twcr->twcs", roots, solved))
             penalties.append(jnp.sum(penalty * solved**2, axis=3))
         # Sums of squares would cancel in float32. So one candidate's is taken from the present curve, and
         # the others' from that candidate, which is among the most flexible.
         fits = jnp.concatenate(coefficients, axis=2)
         reference = fits[:, :, -self.groups[-1].roots.shape[0]]
-        away = jnp.einsum("twns,tws->twn", self.functions, reference) - curves[:, None]
+        away = product("twns,tws->twn", self.functions, reference) - curves[:, None]
         left = density[:, None] * away - pull[:, None]
         moves = fits - reference[:, :, None]
-        slope = moves @ self.grams + 2 * jnp.einsum("twns,twn->tws", self.functions, left)[:, :, None]
+        slope = moves @ self.grams + 2 * product("twns,twn->tws", self.functions, left)[:, :, None]
         squares = jnp.sum(away * (left - pull[:, None]), axis=2, keepdims=True) + jnp.sum(
             moves * slope, axis=3
         )
         scores = (squares + jnp.concatenate(penalties, axis=2)) / variance + self.cost
-        scores = jnp.where(jnp.isnan(scores), jnp.inf, scores)
+        early_flat = ~final & (self.ladder.degree == 0) & (self.settings.degree is None)
+        scores = jnp.where(jnp.isnan(scores) | early_flat, jnp.inf, scores)
         smooth = np.array(self.settings.kinds) == "smooth"
         return (jnp.argmin(scores.reshape(len(scores), -1), axis=1) * smooth).astype(jnp.int32)
 

@@ -4,6 +4,7 @@ A curve with coefficients theta = S a has penalty a'S(I - S)a, whose half-gradie
 with this dual vector `a` needs neither S nor I - S inverted, and both are singular.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -30,8 +31,15 @@ def gram(
     return jnp.swapaxes(functions, -1, -2) @ (functions * density[..., None])
 
 
+@partial(jax.jit, static_argnums=0)
+def product(subscripts: str, matrices: Array, vectors: Array) -> Array:
+    """`einsum` at full precision. A CPU has no other, and asking for it there picks a far slower kernel."""
+    cpu, others = (partial(jnp.einsum, subscripts, precision=name) for name in ("default", "highest"))
+    return lax.platform_dependent(matrices, vectors, cpu=cpu, default=others)
+
+
 def apply(matrices: Float[Array, "terms m n"], vectors: Float[Array, "terms n"]) -> Float[Array, "terms m"]:
-    return jnp.einsum("tmn,tn->tm", matrices, vectors)
+    return product("tmn,tn->tm", matrices, vectors)
 
 
 class Smoothing(NamedTuple):
@@ -48,7 +56,7 @@ class Smoothing(NamedTuple):
         return apply(self.functions, apply(self.smoother, dual))
 
     def project(self, table: Float[Array, "terms nodes"]) -> Float[Array, "terms size"]:
-        return jnp.einsum("tns,tn->ts", self.functions, table)
+        return product("tns,tn->ts", self.functions, table)
 
     def roughness(self, dual: Float[Array, "terms size"]) -> Float[Array, "terms size"]:
         return dual - apply(self.smoother, dual)
@@ -74,7 +82,7 @@ def assemble(
     fitted = grams @ smoother
     solver = inverse(fitted + identity - smoother + ridge(fitted) * identity)
     edf = jnp.maximum(jnp.sum(solver * jnp.swapaxes(fitted, 1, 2), axis=(1, 2)) - 1, 0)
-    means = jnp.einsum("tns,tn->ts", functions, density)
+    means = product("tns,tn->ts", functions, density)
     return Smoothing(share, degree, warp, functions, smoother, *lax.stop_gradient((solver, means)), edf)
 
 

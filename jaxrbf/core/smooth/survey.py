@@ -4,13 +4,14 @@ The cells of the histogram widen geometrically away from a centre and remember t
 greatest value, so that neither a wild value nor a long tail costs any resolution.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from jaxrbf.core.mapping import each
 from jaxrbf.core.smooth.blocks import IN_BOUNDS, bin_sums, fold
 
 _BITS, _OCTAVES = 4, 32  # 2^4 cells for each halving of the distance to the centre
@@ -42,7 +43,7 @@ class Survey(NamedTuple):
 
 
 class _Histogram(NamedTuple):
-    count: Float[Array, "columns cells"]
+    count: Float[Array, "columns cells"]  # type: ignore[assignment]
     least: Float[Array, "columns cells"]
     greatest: Float[Array, "columns cells"]
 
@@ -54,13 +55,12 @@ class _Search(NamedTuple):
     effort: Float[Array, ""]
 
 
-def _cells(values: Float[Array, "columns rows"], centre: Array, reach: Array) -> Int[Array, "columns rows"]:
+def _cells(values: Float[Array, "rows"], centre: Array, reach: Array) -> Int[Array, "rows"]:
     """A float's leading bits are a piecewise linear logarithm, and far cheaper than a true one."""
-    offset = (values - centre[:, None]) * (_OFF_GRID / reach[:, None])
+    offset = (values - centre) * (_OFF_GRID / reach)
     bits = lax.bitcast_convert_type(jnp.abs(offset).astype(jnp.float32), jnp.int32)
     ring = jnp.clip((bits >> (23 - _BITS)) - (127 << _BITS) + _SIDE, 0, _SIDE - 1)
-    first = _CELLS * jnp.arange(len(values), dtype=jnp.int32)[:, None]
-    return first + _SIDE - 1 + jnp.where(offset < 0, -ring, ring)
+    return _SIDE - 1 + jnp.where(offset < 0, -ring, ring)
 
 
 def _columns(x: Array, y: Array) -> Array:
@@ -83,15 +83,16 @@ def survey(
 
     def look(search: _Search) -> _Search:
         def add(so_far: _Histogram, block: tuple[Array, ...]) -> _Histogram:
-            values, used = _columns(*block[:2]), block[2] > 0
-            cells = _cells(values, search.centre, search.reach)
-            least, greatest = (table.ravel().at[cells.ravel()] for table in so_far[1:])
-            flat = _Histogram(
-                so_far.count.ravel() + bin_sums(cells, jnp.broadcast_to(block[2], cells.shape), far.size),
-                least.min(jnp.where(used, values, jnp.inf).ravel(), **IN_BOUNDS),
-                greatest.max(jnp.where(used, values, -jnp.inf).ravel(), **IN_BOUNDS),
-            )
-            return jax.tree.map(lambda table: table.reshape(far.shape), flat)
+            def to_column(column: tuple[Any, ...]) -> _Histogram:
+                before, values, centre, reach = column
+                cells = jnp.where(block[2] > 0, _cells(values, centre, reach), _CELLS)  # beyond the last
+                least = jnp.append(before.least, 0).at[cells].min(values, **IN_BOUNDS)
+                greatest = jnp.append(before.greatest, 0).at[cells].max(values, **IN_BOUNDS)
+                return _Histogram(
+                    before.count + bin_sums(cells, block[2], _CELLS + 1)[:-1], least[:-1], greatest[:-1]
+                )
+
+            return each(to_column, (so_far, _columns(*block[:2]), search.centre, search.reach))
 
         found = fold(add, empty, blocks)
         unequal = jnp.where(found.greatest > found.least, found.count, 0)

@@ -3,6 +3,8 @@ import matplotlib
 import pytest
 
 matplotlib.use("Agg")
+# The tests spend most of their time compiling, and this halves it.
+jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

@@ -19,13 +19,13 @@ class Prior(NamedTuple):
     penalty: Float[np.ndarray, "columns"]
 
 
-def term_prior(solution: Any, term: int, kind: str, x: Float[np.ndarray, "rows"], size: int) -> Prior:
+def term_prior(solution: Any, term: int, kind: str, x: np.ndarray, count: np.ndarray, size: int) -> Prior:
     curves = solution.curves
     z, excess = curves.coordinate[term].astype(float), curves.excess[term].astype(float)
     if kind == "linear":
         return Prior(z[:, None], np.zeros(1))
     if kind == "factor":
-        levels = np.flatnonzero(np.bincount(x.astype(int)))[1:]
+        levels = np.flatnonzero(np.bincount(x.astype(int), count))[1:]
         return Prior(np.eye(len(z))[:, levels], np.zeros(len(levels)))
     degree = max(1, int(solution.degree[term]))
     share = np.clip(_NARROWING * curves.share[term].astype(float), blend.finest(size, degree), _WIDEST)

@@ -18,7 +18,7 @@ def interval(nodes: Float[np.ndarray, "nodes"], x: Float[np.ndarray, "points"]) 
     return index, (x - nodes[index]) / length, length
 
 
-def read(nodes: np.ndarray, table: Float[np.ndarray, "nodes columns"], x: np.ndarray) -> np.ndarray:
+def _read(nodes: np.ndarray, table: Float[np.ndarray, "nodes columns"], x: np.ndarray) -> np.ndarray:
     index, share, _ = interval(nodes, x)
     return table[index] + share[:, None] * np.diff(table, axis=0)[index]
 
@@ -86,7 +86,7 @@ class Uncertainty(NamedTuple):
 
     def _at(self, x: np.ndarray) -> Float[np.ndarray, "points columns"]:
         terms = zip(self.nodes, spans(self.owner), x.T, strict=True)
-        parts = [read(nodes, self.functions[:, span], column) for nodes, span, column in terms]
+        parts = [_read(nodes, self.functions[:, span], column) for nodes, span, column in terms]
         return np.hstack([np.ones((len(x), 1)), *parts])
 
     def _by_term(self, functions: np.ndarray) -> np.ndarray:

@@ -76,7 +76,3 @@ def main() -> None:
     linear()
     beckers_example()
     run_method()
-
-
-if __name__ == "__main__":
-    main()

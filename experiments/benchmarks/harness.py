@@ -1,12 +1,17 @@
 """Timing, calling R, and printing results."""
 
+import os
+import re
+import resource
 import shutil
 import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +28,23 @@ def seconds(call: Callable[[], Any], repeats: int = 1) -> float:
         jax.block_until_ready(call())
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """The result, with nothing compiled beforehand, and the host's peak memory in GB."""
+    with ProcessPoolExecutor(1, get_context("spawn"), _without_stored_programs) as pool:
+        return pool.submit(_with_peak_memory, function, *arguments).result()
+
+
+def _without_stored_programs() -> None:
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+
+
+def _with_peak_memory(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    result, status = function(*arguments), Path("/proc/self/status")
+    if status.exists():  # on Linux, getrusage would include the peak of the parent
+        return result, int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) * 1024 / 1e9
+    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
 @cache

@@ -1,11 +1,6 @@
 """`method="rbf"` beside the R package RBF: speed, memory, and agreement on fresh data."""
 
 import itertools
-import multiprocessing
-import resource
-import sys
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import jax
@@ -13,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import jaxrbf
-from experiments.benchmarks.harness import has_r, print_table, run_r, seconds
+from experiments.benchmarks.harness import has_r, in_new_process, print_table, run_r, seconds
 from experiments.designs import draw
 
 AIR_BANDWIDTH = (136.7285, 10.67314, 4.764985)
@@ -54,28 +49,15 @@ def rbf_seconds(calls: list[str], x: np.ndarray, y: np.ndarray) -> float:
     return float(in_rbf(script, x, y).mean())
 
 
-def in_new_process(function: Callable[[], Any]) -> tuple[Any, float]:
-    """The result, with nothing compiled beforehand, and the peak memory in GB."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_with_peak_memory, function).result()
-
-
-def _with_peak_memory(function: Callable[[], Any]) -> tuple[Any, float]:
-    jax.config.update("jax_enable_compilation_cache", False)
-    with jax.enable_x64(True):
-        result = function()
-    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e9 if sys.platform == "darwin" else 1e6
-    )
-
-
 def _grid_seconds() -> list[float]:
+    jax.config.update("jax_enable_x64", True)
     x, y, grid = airquality()
     search = jaxrbf.cross_validate
     return [seconds(lambda: search(x, y, grid, method="rbf", progress=False)) for _ in range(2)]
 
 
 def _large_fit_seconds() -> float:
+    jax.config.update("jax_enable_x64", True)
     sample = draw("shift10", 0, 20_000)
     return seconds(lambda: jaxrbf.backfit(sample.x, sample.y, 0.1, method="rbf"))
 
@@ -167,7 +149,3 @@ def main() -> None:
             agreement()
         else:
             print("R with the package RBF was not found, so its columns are empty.")
-
-
-if __name__ == "__main__":
-    main()

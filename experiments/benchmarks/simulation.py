@@ -1,23 +1,18 @@
 """Fits per second in a simulation study against one R process, and memory as the replicates grow."""
 
-import resource
-import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-import psutil
 from jax import Array
 
 import jaxrbf
-from experiments.benchmarks.harness import has_r, print_table, run_r
+from experiments.benchmarks.harness import has_r, in_new_process, print_table, run_r
 from experiments.contamination_study import DESIGNS
 from jaxrbf.simulation import Sample, failed
 
@@ -80,7 +75,9 @@ def speed(method: str) -> list[object]:
     return [method, package, *rates, results["rmse"][:shared].mean(), peer_rmse, failed(results).sum()]
 
 
-def memory(replicates: int) -> list[object]:
+def small_study(replicates: int) -> int:
+    """The bytes of its results."""
+
     def generate_small(key: Array) -> tuple[Array, Array]:
         sample = generate(key)
         return sample.x[:SMALL_ROWS, :2], sample.y[:SMALL_ROWS]
@@ -91,22 +88,15 @@ def memory(replicates: int) -> list[object]:
 
     with tempfile.TemporaryDirectory() as out:
         results = jaxrbf.simulate(generate_small, fit_small, replicates, out=out, progress=False)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    sizes = peak, psutil.Process().memory_info().rss, sum(values.nbytes for values in results.values())
-    return [f"{replicates:,}", *(size / 1e6 for size in sizes)]
+    return sum(values.nbytes for values in results.values())
 
 
 def main() -> None:
-    # First, because a new process inherits the peak memory of its parent.
     print(f"Memory of a fresh process, fitting {SMALL_ROWS} rows and 2 covariates in each replicate\n")
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        rows = pool.map(memory, [1_000, 100_000])
-        print_table(["replicates", "peak (MB)", "at the end (MB)", "results (MB)"], rows)
+    studies = {replicates: in_new_process(small_study, replicates) for replicates in (1_000, 100_000)}
+    rows = [[f"{replicates:,}", peak, size / 1e9] for replicates, (size, peak) in studies.items()]
+    print_table(["replicates", "peak GB", "results GB"], rows)
 
     print(f"{REPLICATES} replicates on {jax.devices()[0].device_kind}: n = 500, 4 covariates, 10% outliers\n")
     rates = ["fits/s", "peer's fits/s", "ratio", "compilation (s)", "ratio with compilation"]
     print_table(["method", "peer", *rates, "RMSE", "peer's RMSE", "failed"], map(speed, PEERS))
-
-
-if __name__ == "__main__":
-    main()

@@ -8,6 +8,7 @@ import click
 from jaxrbf.cli.cache import use_compilation_cache
 from jaxrbf.cli.data import read_data, reading_options
 from jaxrbf.cli.reporting import echo_json
+from jaxrbf.cli.results import check_folder, with_outliers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 
 _TABLES = ("fitted.csv", "outliers.csv", "curves.csv")
 _FILES = ("summary.txt", *_TABLES, "curves.png", "diagnostics.png", "pairs.png", "model.jaxrbf")
-_OUTLIERS_SHOWN = 10
 
 
 class PerTerm(click.ParamType):
@@ -74,11 +74,9 @@ def fit(data: str, formula: str, out: Path | None, as_json: bool, reading: "Read
     "y ~ a + linear(b) + factor(c)", or "y ~ ." for all other columns.
     """
     from jaxrbf.formula import parse_formula
-    from jaxrbf.tables import refuse_overwrite
 
     parse_formula(formula)  # so that a slip shows before a long read
-    if out is not None:
-        refuse_overwrite([out / name for name in _FILES], [data])
+    check_folder(out, _FILES, data)
     table = read_data(data, reading)
     use_compilation_cache()
     from jaxrbf import additive
@@ -89,18 +87,9 @@ def fit(data: str, formula: str, out: Path | None, as_json: bool, reading: "Read
     if as_json:
         echo_json(_record(model))
     else:
-        click.echo(_report(model))
+        click.echo(with_outliers(model.summary(), model.outliers()))
     if out is not None:
         click.echo(f"Wrote {', '.join(_write(model, table, out))} in {out}", err=True)
-
-
-def _report(model: "AdditiveRegressor") -> str:
-    outliers = model.outliers()
-    if outliers.empty:
-        return model.summary()
-    heading = f"The worst {_OUTLIERS_SHOWN} outliers" if len(outliers) > _OUTLIERS_SHOWN else "Outliers"
-    rows = outliers[:_OUTLIERS_SHOWN].reset_index().to_string(index=False, float_format="{:.5g}".format)
-    return f"{model.summary()}\n\n{heading}\n{rows}"
 
 
 def _record(model: "AdditiveRegressor") -> dict[str, Any]:
@@ -136,7 +125,7 @@ def _write(model: "AdditiveRegressor", table: "pd.DataFrame", out: Path) -> list
     elif (earlier := path.pop("model.jaxrbf")).exists():
         click.echo(f"Warning: {earlier} is from an earlier fit; method 'rbf' saves no model.", err=True)
     with atomic_write(path["summary.txt"]) as file:
-        file.write(f"{_report(model)}\n".encode())
+        file.write(f"{with_outliers(model.summary(), model.outliers())}\n".encode())
     write_csv(model.residual_table().assign(outlier=model.is_outlier()).reset_index(), path["fitted.csv"])
     write_csv(model.outliers().reset_index(), path["outliers.csv"])
     curves = {term: curve.astype({"x": object}) for term, curve in model.curves().items()}

@@ -1,6 +1,5 @@
 """The joint covariance of all terms: the M-estimator's sandwich, plus the penalty's prior for the bias."""
 
-
 import jax
 import numpy as np
 

@@ -35,9 +35,11 @@ class Problem:
     scale: Any
     options: Options
     resolution: int
+    trusted: tuple[int, ...] = ()
 
     def settings(self, bandwidth_given: bool) -> Settings:
-        return self.options.settings(self.rows.x.shape[1], bandwidth_given, self.resolution)
+        settings = self.options.settings(self.rows.x.shape[1], bandwidth_given, self.resolution)
+        return settings._replace(trusted=self.trusted)
 
     def bandwidth(self, bandwidth: Any) -> Any:
         """One checked half-width per term, in the rows' precision."""

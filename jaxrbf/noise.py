@@ -17,8 +17,8 @@ from scipy.special import gamma, ndtri
 from jaxrbf.arrays import solve
 from jaxrbf.core.problem import Curves, Rows, Solution
 from jaxrbf.inputs import Problem
+from jaxrbf.leverage import solve_with_far_rows
 from jaxrbf.options import Options
-from jaxrbf.resolution import solve_finely
 
 _LEVEL = 0.005  # the chance of taking constant noise for varying
 _MEAN_ROOT = float(2**0.25 * gamma(0.75) / np.sqrt(np.pi))  # of a standard normal's size
@@ -35,10 +35,10 @@ def relative_noise(curves: Curves, x: Float[Array, "points terms"]) -> Float[Arr
 def solve_with_noise(problem: Problem, bandwidth: Any) -> tuple[Problem, Solution, Curves | None]:
     """The problem with its rows' noise filled in, its solution, and the noise's curves if it varies."""
     solution: Any
-    problem, solution = solve_finely(problem, bandwidth)
+    problem, solution = solve_with_far_rows(problem, bandwidth)
     options, uneven = problem.options, np.asarray(solution.curves.uneven)
     if options.scale is not None or options.loss == "squared" or uneven.max() <= -ndtri(_LEVEL / len(uneven)):
-        return problem, solution, None
+        return _with_slack(problem, solution), solution, None
     for _ in range(_MAX_ROUNDS):
         working = _working_rows(problem.rows, solution)
         curves = solve(replace(problem, rows=working, options=Options(terms=options.terms)), "auto").curves
@@ -47,13 +47,25 @@ def solve_with_noise(problem: Problem, bandwidth: Any) -> tuple[Problem, Solutio
         solution = solve(problem, bandwidth)
         if change < _SETTLED:
             break
-    return problem, solution, curves
+    return _with_slack(problem, solution), solution, curves
+
+
+def _with_slack(problem: Problem, solution: Any) -> Problem:
+    """With the scales by which the fit judged its rows."""
+    if not np.asarray(solution.curves.slack).any():
+        return problem
+    return replace(problem, rows=problem.rows._replace(noise=_widened(problem.rows, solution)))
+
+
+@jax.jit
+def _widened(rows: Rows, solution: Any) -> Float[Array, "rows"]:
+    return rows.noise + solution.curves.slack_at(rows.x) / solution.scale
 
 
 @jax.jit
 def _working_rows(rows: Rows, solution: Solution) -> Rows:
     residual = rows.y - solution.intercept - solution.curves.components(rows.x).sum(axis=1)
-    root = jnp.sqrt(jnp.abs(residual) / (solution.scale * rows.noise))
+    root = jnp.sqrt(jnp.abs(residual) / (solution.scale * _widened(rows, solution)))
     y = jnp.log(rows.noise) + 2 * (jnp.minimum(root, 1e3) / _MEAN_ROOT - 1)
     return rows._replace(y=jnp.where(rows.count > 0, y, 0), noise=jnp.ones_like(y))
 

@@ -88,7 +88,7 @@ def check_solution(sample: Sample, solution: Solution, options: Options) -> None
     if rows < max(2 * used, used + 10):
         warn(f"Too few rows: {rows:.3g} cannot support {used:.1f} degrees of freedom and a reliable scale.")
     if options.method == "smooth":
-        _check_curves(sample.columns, solution.curves)
+        _check_curves(sample.columns, solution.curves, options.loss)
 
 
 def check_range(x: np.ndarray, columns: Sequence[Column], limits: np.ndarray, method: str) -> None:
@@ -179,15 +179,22 @@ def _dependent(x: np.ndarray) -> np.ndarray:
     return np.flatnonzero((vectors[:, values < 1e-10] ** 2).sum(axis=1) > 1e-6)
 
 
-def _check_curves(columns: Sequence[Column], curves: Any) -> None:
+def _check_curves(columns: Sequence[Column], curves: Any, loss: str) -> None:
     for column, stranded, narrowest in zip(columns, curves.stranded, curves.narrowest, strict=True):
-        if stranded > 0:
+        if stranded > 0 and column.kind == "linear" and loss != "squared":
+            warn(
+                f"The line of {column.name!r} leaves out {_rows(stranded)} far from the rest and off it."
+            )
+        elif stranded > 0:
             warn(
                 f"In {column.name!r}, {_rows(stranded)} far from all others cannot be checked against any "
                 "neighbour: the curve is unsupported there, and an outlier there could pass unseen."
             )
         if narrowest:
-            warn(f"The curve of {column.name!r} is as flexible as it can be made, and may miss finer detail.")
+            warn(
+                f"The curve of {column.name!r} is as flexible as it can be made. It may miss finer detail or, "
+                "if rows are repeated or their weights overstate their number, be following the noise."
+            )
 
 
 def _glance(rows: int) -> Any:

@@ -18,6 +18,7 @@ from jaxrbf.noise import relative_noise
 _BLOCKS = (256, 4096, 65536)  # the only numbers of points for which anything is compiled
 
 _slopes = jax.jit(lambda curves, x: curves.slopes(x))
+_slack = jax.jit(lambda curves, x: curves.slack_at(x))
 _relative_noise = jax.jit(relative_noise)
 
 
@@ -73,7 +74,8 @@ class Model:
         return components - margin, components + margin
 
     def noise_scale(self, x: np.ndarray) -> np.ndarray | float:
-        return self.scale * (1 if self.noise is None else self.at(partial(_relative_noise, self.noise), x))
+        relative = 1 if self.noise is None else self.at(partial(_relative_noise, self.noise), x)
+        return self.scale * relative + self.at(partial(_slack, self.solution.curves), x)
 
     def centred(self, x: np.ndarray) -> np.ndarray:
         return centred(x, self.origin, self.facts.dtype)

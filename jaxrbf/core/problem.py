@@ -28,6 +28,7 @@ class Settings(NamedTuple):
     resolution: int  # basis functions per curve, for method="smooth"
     tol: float
     max_iter: int
+    trusted: tuple[int, ...] = ()  # linear terms that keep their far rows
 
 
 class Curves(Protocol):

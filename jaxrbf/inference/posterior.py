@@ -13,6 +13,7 @@ from jaxrbf.inputs import Problem
 
 _LOOSENING = 0.01  # of the penalty, for a rougher fit that shows the bias
 _BIAS_FACTOR = 2.5  # the rougher fit restores only a part of what smoothing takes off a corner
+_CHOSEN = 1.4  # a curve's degrees of freedom count this much, for its smoothness was chosen to fit
 _RIDGE = 1e-10  # where rows say nothing about a function, its band is wide and not undefined
 
 
@@ -29,7 +30,8 @@ def infer(problem: Problem, solution: Solution) -> Uncertainty:
 
     # Each row's own psi' and psi^2 are noisy, so their means are shared out by the smoother w.
     count, weight = sums.means[0], sums.gram[0, 0]
-    residual_df = max(count - 1 - float(fit.edf.sum()), 1)
+    is_smooth = np.array(settings.kinds) == "smooth"
+    residual_df = max(count - 1 - float(fit.edf @ np.where(is_smooth, _CHOSEN, 1)), 1)
     stiffness = normal_mean(LOSSES[settings.loss].curvature, settings.tuning)
     curvature = max(sums.curvature / weight, 0.3 * stiffness)
     variance = sums.square / weight / curvature**2 * count / residual_df
@@ -53,7 +55,7 @@ def infer(problem: Problem, solution: Solution) -> Uncertainty:
 
     means = np.r_[0, sums.means[1:] / count]
     inverse[0] += means @ inverse  # centring the curves moves their means into the intercept
-    functions, is_smooth = functions - means, np.array(settings.kinds) == "smooth"
+    functions = functions - means
     rougher = np.array([functions[:, span] @ loose[span] for span in spans(owner)])
     return Uncertainty(
         nodes=fit.curves.nodes.astype(float),

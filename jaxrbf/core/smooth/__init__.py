@@ -40,6 +40,7 @@ def solve(rows: Rows, bandwidth: Array | None, scale: Array | None, settings: Se
     curves = Curves(
         nodes=design.axes.nodes,
         values=design.spread * (values - means[:, None]),
+        slack=lax.stop_gradient(design.spread * objective.slack(point, plan)),
         coordinate=coordinates(design, smoothing.warp, settings),
         excess=design.axes.excess,
         share=smoothing.share,

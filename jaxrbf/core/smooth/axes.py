@@ -11,7 +11,6 @@ from jaxrbf.core.smooth.survey import Survey
 _GAPS = 4
 _LONG = 1.5  # a gap is shortened when it is this many times as long as the rest of the range,
 _SHORTENED = 0.25  # to this share of that rest
-_FEW = 5  # up to this many rows beyond a long gap are stranded
 _QUANTILES = 24
 
 
@@ -63,8 +62,11 @@ def _smooth_ranks(points: Array, quantiles: Array) -> Array:
     return (ranks[:-2] - ranks[-2]) / (ranks[-1] - ranks[-2])
 
 
-def lay_out(survey: Survey, gaps: Gaps, size: int) -> Axis:
-    """`size` nodes over the range: half of them evenly, and half where the rows are."""
+def lay_out(survey: Survey, gaps: Gaps, few: Array, size: int) -> Axis:
+    """`size` nodes over the range: half of them evenly, and half where the rows are.
+
+    Up to `few` rows beyond a long gap are stranded.
+    """
     dtype = survey.values.dtype
     least, greatest = survey.values[0], survey.values[-1]
     kept = _SHORTENED * gaps.rest
@@ -105,7 +107,6 @@ def lay_out(survey: Survey, gaps: Gaps, size: int) -> Axis:
     )
 
     rows_after = survey.below[-1] - gaps.rows_before
-    few = jnp.minimum(_FEW, 0.1 * survey.below[-1])
     low, high = gaps.long & (gaps.rows_before <= few), gaps.long & (rows_after <= few)
     return Axis(
         nodes=nodes,

@@ -33,6 +33,7 @@ def locate(
 class Curves(NamedTuple):
     nodes: Float[Array, "terms nodes"]
     values: Float[Array, "terms nodes"]
+    slack: Float[Array, "terms nodes"]  # added to the scale, where a curve is too stiff for so little noise
     coordinate: Float[Array, "terms nodes"]  # with `excess` and `share`, enough to rebuild the smoothers
     excess: Float[Array, "terms nodes"]
     share: Float[Array, "terms"]  # the bandwidth along the coordinate
@@ -49,6 +50,9 @@ class Curves(NamedTuple):
 
     def components(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
         return map_rows(lambda block: self._read(block)[0], x)
+
+    def slack_at(self, x: Float[Array, "points terms"]) -> Float[Array, "points"]:
+        return jnp.maximum(self._replace(values=self.slack).components(x), 0).sum(axis=1)
 
     def slopes(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
         return map_rows(lambda block: self._read(block)[1], x)

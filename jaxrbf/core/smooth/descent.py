@@ -25,7 +25,8 @@ from jaxrbf.core.smooth.selection import Selector
 from jaxrbf.core.smooth.smoothing import Smoothing, apply
 
 _ROUGH_TOLERANCE = 0.01  # of every stage but the last
-_ROUGH_SWEEPS = 8
+_ROUGH_SWEEPS = 8  # and half as many more with each repeat
+_LOCAL = 0.06  # the weight of the largest move at any node, so that a few rows left behind keep a stage going
 _SETTLED_SCALE = 0.16  # a phase is repeated while a stage moves the log of the scale by more than this,
 _MAX_REPEATS = 12  # but no more often than this
 _LENIENCE = 0.35  # once a feature has been missed, the same bias raises the scale about three times as far
@@ -40,6 +41,7 @@ class State(NamedTuple):
     repeats: Int[Array, ""]  # stages of this phase so far
     restarted: Bool[Array, ""]
     entry_scale: Float[Array, ""]
+    change: Float[Array, ""]  # in the last sweep
     direction: Point
     gradient: Point  # of the sweep before
     progress: Float[Array, ""]  # its product with its own smooth; 0 starts the conjugation afresh
@@ -54,7 +56,7 @@ class Descent:
         self.design, self.settings = design, settings
         self.phases = phases(settings, design.density.dtype)
         self.final = len(self.phases.tuning) - 1
-        early = stand_in(design) if self.final else None
+        early = stand_in(design, settings) if self.final else None
         self.objective = Objective(design, scale, settings, early)
         self.smoothing = fixed or Selector(design, settings)
 
@@ -69,10 +71,11 @@ class Descent:
         still = Point(zero, jnp.zeros_like(smoothing.smoother[:, 0]), zero)
         choice = jnp.full(len(still.dual), -1, jnp.int32)
         plan = self._plan(index, no, smoothing)
-        return State(still, plan, choice, index, index, no, zero + jnp.inf, still, still, zero)
+        return State(still, plan, choice, index, index, no, zero + jnp.inf, zero, still, still, zero)
 
     def enter(self, state: State, index: Int[Array, ""]) -> tuple[State, Stage]:
         settled = jnp.abs(state.point.log_scale - state.entry_scale) < _SETTLED_SCALE
+        settled &= state.change <= jnp.maximum(_ROUGH_TOLERANCE, self._rounding(state))
         if self.final:
             done = (state.phase < self.final) & (settled | (state.repeats >= _MAX_REPEATS))
             state = self._next_phase(state, done)
@@ -83,13 +86,17 @@ class Descent:
         point, plan = state.point, state.plan
         last = plan.final & (steady | (state.repeats >= _MAX_REPEATS))
 
-        rounding = 20 * jnp.finfo(point.dual.dtype).eps / self.objective.scale(point, plan)
-        tolerance = jnp.maximum(jnp.where(last, self.settings.tol, _ROUGH_TOLERANCE), rounding)
-        sweeps = jnp.where(last, self.settings.max_iter, min(_ROUGH_SWEEPS, self.settings.max_iter))
+        tolerance = jnp.maximum(jnp.where(last, self.settings.tol, _ROUGH_TOLERANCE), self._rounding(state))
+        sweeps = jnp.where(last, self.settings.max_iter, _ROUGH_SWEEPS * (2 + state.repeats) // 2)
+        sweeps = jnp.minimum(sweeps, self.settings.max_iter)
         state = state._replace(
             repeats=state.repeats + 1, entry_scale=point.log_scale, progress=jnp.zeros_like(state.progress)
         )
         return state, Stage(plan, tolerance, sweeps, last)
+
+    def _rounding(self, state: State) -> Float[Array, ""]:
+        """The least change, in scales, that the precision can show."""
+        return 20 * jnp.finfo(state.change.dtype).eps / self.objective.scale(state.point, state.plan)
 
     def _next_phase(self, state: State, done: Bool[Array, ""]) -> State:
         """Move on or, once, start again with a scale at which a missed feature is within reach."""
@@ -158,6 +165,12 @@ class Descent:
         moved = jax.tree.map(lambda at, way: at + length * way, point, direction)
         moved = moved._replace(log_scale=point.log_scale + step.log_scale)
 
-        change = jnp.sqrt(jnp.abs(progress) / stiffness) / self.objective.scale(point, plan)
-        state = state._replace(point=moved, direction=direction, gradient=gradient, progress=progress)
-        return state, jnp.maximum(change, jnp.abs(step.log_scale))
+        local = plan.phase.convex * _LOCAL * jnp.max(jnp.where(self.design.shares > 0, jnp.abs(table), 0))
+        change = jnp.maximum(jnp.sqrt(jnp.abs(progress) / stiffness), local) / self.objective.scale(
+            point, plan
+        )
+        change = jnp.maximum(change, jnp.abs(step.log_scale))
+        state = state._replace(
+            point=moved, change=change, direction=direction, gradient=gradient, progress=progress
+        )
+        return state, change

@@ -18,6 +18,7 @@ from jaxrbf.core.smooth.curves import locate
 from jaxrbf.core.smooth.survey import Survey, survey
 
 NODES_PER_FUNCTION = 4
+_FEW, _FEW_FOR_A_LINE = 5, 0.25  # the rows, and the share of them, that may be stranded
 _TIED = (0.3, 0.9)  # a value of y with a share in this range is a floor or a code, and no guide to the scale
 
 
@@ -97,15 +98,15 @@ def arrange(rows: Rows, settings: Settings) -> Design:
     surveys = survey(x, y, count)
     columns = surveys, jax.vmap(widest_gaps)(surveys)
     of_y, y_gaps = jax.tree.map(lambda leaf: leaf[-1], columns)
-    axes = jax.vmap(partial(lay_out, size=nodes))(*jax.tree.map(lambda leaf: leaf[:-1], columns))
-    is_factor = is_kind(settings, "factor")
-    axes = axes._replace(
-        nodes=jnp.where(is_factor[:, None], jnp.arange(nodes), axes.nodes),
-        stranded=axes.stranded * ~is_factor,
-    )
-    if settings.loss != "squared" and (is_linear := is_kind(settings, "linear")).any():
-        # A line would pivot on a stranded row, whatever the loss.
-        count *= ~jnp.any(is_linear & ((x < axes.supported[:, 0]) | (x > axes.supported[:, 1])), axis=2)
+    is_factor, rows_in_all = is_kind(settings, "factor"), of_y.below[-1]
+    # A line would pivot on far rows, whatever the loss, so it leaves out even a good many.
+    guarded = is_kind(settings, "linear") & (settings.loss != "squared")
+    few = jnp.where(guarded, _FEW_FOR_A_LINE * rows_in_all, jnp.minimum(_FEW, 0.1 * rows_in_all))
+    few *= ~is_factor & ~np.isin(np.arange(len(few)), settings.trusted)
+    axes = jax.vmap(partial(lay_out, size=nodes))(*jax.tree.map(lambda leaf: leaf[:-1], columns), few)
+    axes = axes._replace(nodes=jnp.where(is_factor[:, None], jnp.arange(nodes), axes.nodes))
+    if guarded.any():
+        count *= ~jnp.any(guarded & ((x < axes.supported[:, 0]) | (x > axes.supported[:, 1])), axis=2)
 
     def place(block: Array) -> Array:
         index, share, _ = locate(axes.nodes, block)

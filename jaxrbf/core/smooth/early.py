@@ -4,14 +4,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxrbf.core.smooth.design import Block, Design
+from jaxrbf.core.problem import Settings
+from jaxrbf.core.smooth.design import Block, Design, is_kind
 
 _EDGE_SHARE, _EDGE_ROWS = 0.1, 25  # an edge is the lesser of these
 _EDGE_DISCOUNT = 5  # the outermost row counts 1 / (1 + this)
 
 
-def stand_in(design: Design) -> Block:
-    return (_edges_discounted if len(design.blocks.y) == 1 else _pilot)(design)
+def stand_in(design: Design, settings: Settings) -> Block:
+    return _edges_discounted(design, settings) if len(design.blocks.y) == 1 else _pilot(design)
 
 
 def _pilot(design: Design) -> Block:
@@ -33,10 +34,10 @@ def _pilot(design: Design) -> Block:
     )
 
 
-def _edges_discounted(design: Design) -> Block:
+def _edges_discounted(design: Design, settings: Settings) -> Block:
     """The rows, with less say for those at a covariate's ends, which have neighbours on one side only."""
     below = jnp.cumsum(design.shares, axis=1) - design.shares / 2
     depth = jnp.minimum(below, 1 - below) / jnp.minimum(_EDGE_SHARE, _EDGE_ROWS / design.count)
-    discount = _EDGE_DISCOUNT * jnp.maximum(1 - depth, 0)
+    discount = _EDGE_DISCOUNT * jnp.maximum(1 - depth, 0) * ~is_kind(settings, "factor")[:, None]
     rows = jax.tree.map(lambda leaf: leaf[0], design.blocks)
     return rows._replace(prob=rows.prob * (1 + rows.read(discount)))

@@ -20,9 +20,9 @@ _TAPER = 0.45  # and the logarithms of their sizes spread by this much
 
 
 def hill_sums(block: Block, rows: Weighing, nodes: int) -> Float[Array, "5 terms nodes"]:
-    far = jnp.abs(rows.residual) > _FAR
-    size = jnp.log(jnp.maximum(jnp.abs(rows.residual), _FAR)) * far
-    columns = jnp.stack([jnp.ones_like(size), far, far * jnp.sign(rows.residual), size, size**2])
+    far = jnp.abs(rows.judged) > _FAR
+    size = jnp.log(jnp.maximum(jnp.abs(rows.judged), _FAR)) * far
+    columns = jnp.stack([jnp.ones_like(size), far, far * jnp.sign(rows.judged), size, size**2])
     return each(lambda column: block.bin(block.count * column, nodes), columns)
 
 

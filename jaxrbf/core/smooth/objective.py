@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
@@ -16,6 +17,7 @@ from jaxrbf.core.smooth.phases import Phase, Weighing, scale_factor, scale_terms
 from jaxrbf.core.smooth.smoothing import Smoothing, apply
 
 _LARGEST_RAISE = 0.3  # the scale is never raised beyond this share of y's extent
+_NEAR = 8  # nodes
 
 
 class Point(NamedTuple):
@@ -52,25 +54,33 @@ class Objective:
         """Degrees of freedom per row."""
         return jnp.minimum((1 + plan.smoothing.edf.sum()) / self.design.count, 0.9)
 
-    def least_scale(self, point: Point, plan: Plan) -> Float[Array, ""]:
-        """Rows that the smoother cannot reach, as on a sharp peak with little noise, are not outliers."""
+    def slack(self, point: Point, plan: Plan) -> Float[Array, "terms nodes"]:
+        """What is added to the scale where the smoother's own bias is large against it.
+
+        Rows that a curve cannot reach, as on a sharp peak with little noise, are not outliers.
+        """
         bias = plan.smoothing.curves(plan.smoothing.roughness(point.dual))
-        bias = jnp.max(jnp.where(self.design.shares > 0, jnp.abs(bias), 0))
-        least = jnp.minimum(bias / plan.phase.most_bias, self.largest_raise)
-        return jnp.maximum(least, jnp.finfo(bias.dtype).eps ** 0.6)
+        bias = jnp.where(self.design.shares > 0, jnp.abs(bias), 0)
+        window = np.clip(np.arange(self.nodes)[:, None] + np.arange(-_NEAR, _NEAR + 1), 0, self.nodes - 1)
+        near = bias[:, window].max(axis=2)  # because the bias oscillates
+        needed = jnp.minimum(near / plan.phase.most_bias, self.largest_raise)
+        return jnp.maximum(needed - self.scale(point, plan), 0)
 
     def total(self, sums: Callable[[Block, Weighing], Any], point: Point, plan: Plan) -> Any:
         """Add up `sums` over the rows, weighed at this point, per unit of information."""
         curves, scale = plan.smoothing.curves(point.dual), self.scale(point, plan)
 
-        blocks = len(self.design.blocks.y)
+        slack, blocks = self.slack(point, plan), len(self.design.blocks.y)
         early = plan.wary if blocks == 1 else ~plan.final
 
         def of_block(block: Block) -> Any:
             if self.early is not None:
                 block = jax.tree.map(partial(jnp.where, early), self.early, block)
             residual = (block.y - point.intercept - block.read(curves)) / (scale * block.noise)
-            return sums(block, weigh(jnp.where(block.count > 0, residual, 0), plan.phase, self.settings))
+            widening = 1 + block.read(slack) / (scale * block.noise)
+            return sums(
+                block, weigh(jnp.where(block.count > 0, residual, 0), widening, plan.phase, self.settings)
+            )
 
         added = total(
             of_block, self.design.blocks, None if self.early is None else jnp.where(early, 1, blocks)
@@ -86,12 +96,12 @@ class Objective:
         scale, smoothing, stiffness = self.scale(point, plan), plan.smoothing, plan.phase.stiffness
 
         def sums(block: Block, rows: Weighing) -> tuple[Array, Array]:
-            terms = scale_terms(rows.residual, self.spent(plan), plan.phase, self.settings)
+            terms = scale_terms(rows.judged, self.spent(plan), plan.phase, self.settings)
             mass = jnp.where(block.y == self.design.tied, 0, block.mass)
             return self.pull(block, rows), column_sums([mass * term for term in terms])
 
         pull, scale_sums = self.total(sums, point, plan)
-        growth = jnp.log(self.least_scale(point, plan)) - point.log_scale
+        growth = 0.6 * jnp.log(jnp.finfo(pull.dtype).eps) - point.log_scale
         growth = jnp.maximum(jnp.log(scale_factor(scale_sums)), growth)
         if self.given_scale is not None:
             growth = jnp.where(plan.final, 0, growth)

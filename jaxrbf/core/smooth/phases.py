@@ -16,7 +16,6 @@ _STRICT = 3.0  # Tukey's for the phase that sheds the outliers
 _SCALE_TUNING = 3.5
 _CLIMBING_BIAS = 0.5
 _MOST_BIAS = 0.7
-_CORE_SHRINKAGE = 0.65  # a degree of freedom takes about this many rows from the core
 _FAR = 1e9  # residuals beyond this many scales count as this many, for a robust loss
 
 
@@ -28,7 +27,7 @@ class Phase(NamedTuple):
     ]  # E psi' at the normal: with this on the penalty, a bandwidth means the same under every loss
     scale_tuning: Float[Array, ""]
     scale_moment: Float[Array, ""]  # the core's variance at the standard normal
-    most_bias: Float[Array, ""]  # in scales: the scale is raised until the smoother's bias is no more
+    most_bias: Float[Array, ""]  # in scales: where the smoother's bias is more, the scale gets slack
 
 
 def phases(settings: Settings, dtype: jnp.dtype) -> Phase:
@@ -51,14 +50,18 @@ def phases(settings: Settings, dtype: jnp.dtype) -> Phase:
 
 class Weighing(NamedTuple):
     residual: Float[Array, "rows"]  # in scales
+    judged: Float[Array, "rows"]  # in scales widened by the slack
     weight: Float[Array, "rows"]
     curvature: Float[Array, "rows"]
 
 
-def weigh(residual: Float[Array, "rows"], phase: Phase, settings: Settings) -> Weighing:
-    loss = LOSSES[settings.loss]
-    u = residual if settings.loss == "squared" else jnp.clip(residual, -_FAR, _FAR)
+def weigh(
+    residual: Float[Array, "rows"], widening: Float[Array, "rows"], phase: Phase, settings: Settings
+) -> Weighing:
+    loss, u = LOSSES[settings.loss], residual / widening
+    u = u if settings.loss == "squared" else jnp.clip(u, -_FAR, _FAR)
     return Weighing(
+        u * widening,
         u,
         jnp.where(phase.convex, HUBER.weight(u, phase.tuning), loss.weight(u, phase.tuning)),
         jnp.where(phase.convex, HUBER.curvature(u, phase.tuning), loss.curvature(u, phase.tuning)),
@@ -80,9 +83,7 @@ def scale_terms(
     def terms(u: Array) -> tuple[Array, Array]:
         weight = TUKEY.weight(u, phase.scale_tuning)
         a = jnp.where(phase.convex, TUKEY.rho(u, BREAKDOWN_TUNING), weight * u**2)
-        return a, jnp.where(
-            phase.convex, (1 - spent) / 2, (weight - _CORE_SHRINKAGE * spent) * phase.scale_moment
-        )
+        return a, jnp.where(phase.convex, (1 - spent) / 2, (weight - spent) * phase.scale_moment)
 
     values, slopes = jax.jvp(terms, (u,), (-u,))
     return [*values, *slopes]

@@ -22,6 +22,7 @@ from jaxrbf.options import Options
 
 _LEVEL = 0.005  # the chance of taking constant noise for varying
 _MEAN_ROOT = float(2**0.25 * gamma(0.75) / np.sqrt(np.pi))  # of a standard normal's size
+_LARGEST_ROOT = 3.7  # plainly an outlier, yet a group far noisier than the rest piles up here and is followed
 _WIDEST = float(np.log(30))  # no row's scale is further than this from the typical one
 _SETTLED = 0.002  # root mean square change in the log of the scale
 _MAX_ROUNDS = 8
@@ -66,7 +67,7 @@ def _widened(rows: Rows, solution: Any) -> Float[Array, "rows"]:
 def _working_rows(rows: Rows, solution: Solution) -> Rows:
     residual = rows.y - solution.intercept - solution.curves.components(rows.x).sum(axis=1)
     root = jnp.sqrt(jnp.abs(residual) / (solution.scale * _widened(rows, solution)))
-    y = jnp.log(rows.noise) + 2 * (jnp.minimum(root, 1e3) / _MEAN_ROOT - 1)
+    y = jnp.log(rows.noise) + 2 * (jnp.minimum(root, _LARGEST_ROOT) / _MEAN_ROOT - 1)
     return rows._replace(y=jnp.where(rows.count > 0, y, 0), noise=jnp.ones_like(y))
 
 

@@ -182,9 +182,7 @@ def _dependent(x: np.ndarray) -> np.ndarray:
 def _check_curves(columns: Sequence[Column], curves: Any, loss: str) -> None:
     for column, stranded, narrowest in zip(columns, curves.stranded, curves.narrowest, strict=True):
         if stranded > 0 and column.kind == "linear" and loss != "squared":
-            warn(
-                f"The line of {column.name!r} leaves out {_rows(stranded)} far from the rest and off it."
-            )
+            warn(f"The line of {column.name!r} leaves out {_rows(stranded)} far from the rest and off it.")
         elif stranded > 0:
             warn(
                 f"In {column.name!r}, {_rows(stranded)} far from all others cannot be checked against any "

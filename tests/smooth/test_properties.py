@@ -92,13 +92,20 @@ def test_a_sharp_feature_without_noise_is_followed(curve, seed):
     x, y, truth = one_curve(curve, 1e-4, seed)
     fit = jaxrbf.backfit(x, y)
     assert np.abs(fit.fitted - truth).max() < 0.05
-    assert np.mean(np.abs(y - fit.fitted) > 3 * fit.scale) < 0.01
+    assert (
+        np.mean(np.abs(y - fit.fitted) > 3 * (fit.scale + fit.curves.slack_at(x - fit.origin.sum(axis=0))))
+        < 0.01
+    )
 
 
-def test_the_estimator_refines_its_basis_for_a_narrow_peak():
+def test_the_estimator_refines_its_basis_for_a_narrow_peak_and_still_finds_outliers():
     x, y, truth = one_curve(lambda x: np.exp(-(((x - 0.5) / 0.02) ** 2)), 0.01, 0)
-    model = jaxrbf.AdditiveRegressor(scale=0.01).fit(x, y)
-    assert np.abs(model.fitted_ - truth).max() < 0.03
+    bad = (np.arange(600) < 30) & (np.abs(x[:, 0] - 0.5) > 0.1)
+    model = jaxrbf.AdditiveRegressor().fit(x, y + 0.1 * bad)
+    assert np.abs(model.fitted_ - truth).max() < 0.04
+    assert model.scale_ == pytest.approx(0.01, rel=0.15)
+    assert model.is_outlier()[bad].all()
+    assert model.is_outlier()[~bad].mean() < 0.01
 
 
 @pytest.mark.parametrize("shift", [5, -9999])

@@ -13,9 +13,10 @@ from jaxrbf.core.scales import BREAKDOWN_TUNING
 
 _NEAR_ABSOLUTE = 0.3  # Huber's constant for the start
 _STRICT = 3.0  # Tukey's for the phase that sheds the outliers
-_SCALE_TUNING = 3.5
-_CLIMBING_BIAS = 0.5
-_MOST_BIAS = 0.7
+_CORE_TUNING = 3.0  # and for the core scale
+# The core's variance at the standard normal, where E u psi = E psi'.
+_CORE_VARIANCE = normal_mean(TUKEY.curvature, _CORE_TUNING) / normal_mean(TUKEY.weight, _CORE_TUNING)
+_CLIMBING_BIAS, _MOST_BIAS = 0.5, 0.7  # `most_bias` at the start, and later
 _FAR = 1e9  # residuals beyond this many scales count as this many, for a robust loss
 
 
@@ -25,26 +26,15 @@ class Phase(NamedTuple):
     stiffness: Float[
         Array, ""
     ]  # E psi' at the normal: with this on the penalty, a bandwidth means the same under every loss
-    scale_tuning: Float[Array, ""]
-    scale_moment: Float[Array, ""]  # the core's variance at the standard normal
     most_bias: Float[Array, ""]  # in scales: where the smoother's bias is more, the scale gets slack
 
 
 def phases(settings: Settings, dtype: jnp.dtype) -> Phase:
     """All of them, stacked."""
-    steps = [("huber", _NEAR_ABSOLUTE, _STRICT, _CLIMBING_BIAS), ("tukey", _STRICT, _STRICT, _MOST_BIAS)]
+    steps = [("huber", _NEAR_ABSOLUTE, _CLIMBING_BIAS), ("tukey", _STRICT, _MOST_BIAS)]
     steps = steps[: {"squared": 0, "huber": 1, "tukey": 2}[settings.loss]]
-    steps.append((settings.loss, settings.tuning, _SCALE_TUNING, _MOST_BIAS if steps else jnp.inf))
-    table = [
-        (
-            k,
-            normal_mean(LOSSES[loss].curvature, k),
-            c,
-            normal_mean(TUKEY.curvature, c) / normal_mean(TUKEY.weight, c),  # as E u psi = E psi'
-            bias,
-        )
-        for loss, k, c, bias in steps
-    ]
+    steps.append((settings.loss, settings.tuning, _MOST_BIAS if steps else jnp.inf))
+    table = [(k, normal_mean(LOSSES[loss].curvature, k), bias) for loss, k, bias in steps]
     return Phase(jnp.arange(len(steps)) < min(1, len(steps) - 1), *jnp.asarray(table, dtype).T)
 
 
@@ -81,9 +71,9 @@ def scale_terms(
         return [u**2, jnp.ones_like(u) - spent, -2 * u**2, jnp.zeros_like(u)]
 
     def terms(u: Array) -> tuple[Array, Array]:
-        weight = TUKEY.weight(u, phase.scale_tuning)
+        weight = TUKEY.weight(u, _CORE_TUNING)
         a = jnp.where(phase.convex, TUKEY.rho(u, BREAKDOWN_TUNING), weight * u**2)
-        return a, jnp.where(phase.convex, (1 - spent) / 2, (weight - spent) * phase.scale_moment)
+        return a, jnp.where(phase.convex, (1 - spent) / 2, (weight - spent) * _CORE_VARIANCE)
 
     values, slopes = jax.jvp(terms, (u,), (-u,))
     return [*values, *slopes]

@@ -76,6 +76,7 @@ def test_incomplete_rows_are_left_out():
     np.testing.assert_allclose(padded.scores, whole.scores)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_the_grid_and_the_gradient_on_airquality():
     chosen = jaxrbf.backfit(AIR_X, AIR_Y, method="rbf").bandwidth
     np.testing.assert_allclose(chosen, AIR_BANDWIDTH, rtol=1e-6)

@@ -190,7 +190,7 @@ def _check_curves(columns: Sequence[Column], curves: Any, loss: str) -> None:
             )
         if narrowest:
             warn(
-                f"The curve of {column.name!r} is as flexible as it can be made. It may miss finer detail or, "
+                f"The curve of {column.name!r} is as flexible as it can be. It may miss finer detail or, "
                 "if rows are repeated or their weights overstate their number, be following the noise."
             )
 

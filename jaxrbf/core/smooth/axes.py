@@ -62,7 +62,7 @@ def _smooth_ranks(points: Array, quantiles: Array) -> Array:
     return (ranks[:-2] - ranks[-2]) / (ranks[-1] - ranks[-2])
 
 
-def lay_out(survey: Survey, gaps: Gaps, few: Array, size: int) -> Axis:
+def lay_out(survey: Survey, gaps: Gaps, few: Array, *, size: int) -> Axis:
     """`size` nodes over the range: half of them evenly, and half where the rows are.
 
     Up to `few` rows beyond a long gap are stranded.

@@ -103,7 +103,8 @@ def arrange(rows: Rows, settings: Settings) -> Design:
     guarded = is_kind(settings, "linear") & (settings.loss != "squared")
     few = jnp.where(guarded, _FEW_FOR_A_LINE * rows_in_all, jnp.minimum(_FEW, 0.1 * rows_in_all))
     few *= ~is_factor & ~np.isin(np.arange(len(few)), settings.trusted)
-    axes = jax.vmap(partial(lay_out, size=nodes))(*jax.tree.map(lambda leaf: leaf[:-1], columns), few)
+    of_x, x_gaps = jax.tree.map(lambda leaf: leaf[:-1], columns)
+    axes = jax.vmap(partial(lay_out, size=nodes))(of_x, x_gaps, few)
     axes = axes._replace(nodes=jnp.where(is_factor[:, None], jnp.arange(nodes), axes.nodes))
     if guarded.any():
         count *= ~jnp.any(guarded & ((x < axes.supported[:, 0]) | (x > axes.supported[:, 1])), axis=2)

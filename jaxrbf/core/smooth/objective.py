@@ -96,7 +96,7 @@ class Objective:
         scale, smoothing, stiffness = self.scale(point, plan), plan.smoothing, plan.phase.stiffness
 
         def sums(block: Block, rows: Weighing) -> tuple[Array, Array]:
-            terms = scale_terms(rows.judged, self.spent(plan), plan.phase, self.settings)
+            terms = scale_terms(rows.residual, self.spent(plan), plan.phase, self.settings)
             mass = jnp.where(block.y == self.design.tied, 0, block.mass)
             return self.pull(block, rows), column_sums([mass * term for term in terms])
 

@@ -23,9 +23,8 @@ _FAR = 1e9  # residuals beyond this many scales count as this many, for a robust
 class Phase(NamedTuple):
     convex: Bool[Array, ""]  # Huber's loss and the M-scale, in place of the settings' loss and the core scale
     tuning: Float[Array, ""]
-    stiffness: Float[
-        Array, ""
-    ]  # E psi' at the normal: with this on the penalty, a bandwidth means the same under every loss
+    # E psi' at the normal. With this on the penalty, a bandwidth means the same under every loss.
+    stiffness: Float[Array, ""]
     most_bias: Float[Array, ""]  # in scales: where the smoother's bias is more, the scale gets slack
 
 

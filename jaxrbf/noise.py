@@ -40,12 +40,17 @@ def solve_with_noise(problem: Problem, bandwidth: Any) -> tuple[Problem, Solutio
     options, uneven = problem.options, np.asarray(solution.curves.uneven)
     if options.scale is not None or options.loss == "squared" or uneven.max() <= -ndtri(_LEVEL / len(uneven)):
         return _with_slack(problem, solution), solution, None
+    curves, most_edf = None, np.inf
     for _ in range(_MAX_ROUNDS):
         working = _working_rows(problem.rows, solution)
-        curves = solve(replace(problem, rows=working, options=Options(terms=options.terms)), "auto").curves
-        noise, change = _renewed(problem.rows, curves)
-        problem = replace(problem, rows=problem.rows._replace(noise=noise))
-        solution = solve(problem, bandwidth)
+        renewed = solve(replace(problem, rows=working, options=Options(terms=options.terms)), "auto").curves
+        noise, change = _renewed(problem.rows, renewed)
+        reweighted = replace(problem, rows=problem.rows._replace(noise=noise))
+        refit = solve(reweighted, bandwidth)
+        # A curve that passes through a few rows makes them look quiet, and so bends toward them further.
+        if (edf := np.sum(np.asarray(refit.edf))) > most_edf:
+            break
+        problem, solution, curves, most_edf = reweighted, refit, renewed, min(most_edf, 1.25 * edf + 5)
         if change < _SETTLED:
             break
     return _with_slack(problem, solution), solution, curves

@@ -51,6 +51,14 @@ def test_noise_that_grows_twentyfold():
     assert means["others listed"] < 0.01
 
 
+def test_the_noise_and_the_curves_do_not_chase_each_other():
+    sample = draw("shift10", 145)
+    y = sample.truth + (sample.y - sample.truth) * (0.05 + 0.95 * sample.x[:, 0]) / 0.3
+    model = jaxrbf.AdditiveRegressor().fit(sample.x, y)
+    assert model.edf_.sum() < 30
+    assert sample.rmse(model.fitted_) < 0.13
+
+
 def test_a_cluster_of_outliers_is_not_taken_for_noise():
     samples = [draw("clustered", seed) for seed in range(8)]
     assert not any("varies" in jaxrbf.AdditiveRegressor().fit(s.x, s.y).summary() for s in samples)

@@ -55,3 +55,12 @@ def test_far_rows_on_a_line_are_kept():
     far = 100.0 * (np.arange(500) % 10 == 0)
     model = jaxrbf.fit(FORMULA, data.assign(b=data.b + far, y=data.truth + 2 * far + 0.3 * errors))
     assert model.summary().effects.loc["b", "estimate"] == pytest.approx(2, abs=0.002)
+
+
+@pytest.mark.parametrize("loss", ["tukey", "squared"])
+def test_an_effect_that_a_correlated_one_hides_is_found(loss):
+    data, errors = table(0, 100)
+    b = data.a + 0.2 * data.b
+    truth = 5 * (b - data.a * np.cov(b, data.a)[0, 1] / data.a.var())  # uncorrelated with a
+    model = jaxrbf.fit(FORMULA, data.assign(b=b, y=truth + 0.3 * errors), loss=loss)
+    assert model.summary().effects.loc["b", "estimate"] == pytest.approx(5, abs=0.7)

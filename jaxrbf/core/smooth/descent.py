@@ -130,7 +130,8 @@ class Descent:
         gain = objective.scale(point, plan) / jnp.maximum(curvature, 0.3 * plan.phase.stiffness)
         square = jnp.maximum(square / (1 - objective.spent(plan)), 1e-3 * plan.phase.stiffness)
         curves = plan.smoothing.curves(point.dual)
-        choice = selector.choose(curves, gain * pull, gain**2 * square / self.design.information, plan.final)
+        may_flatten = plan.final & jnp.all(state.choice >= 0)
+        choice = selector.choose(curves, gain * pull, gain**2 * square / self.design.information, may_flatten)
 
         changed = choice != state.choice
         smoothing = lax.cond(changed.any(), lambda: selector.smoothing(choice), lambda: plan.smoothing)

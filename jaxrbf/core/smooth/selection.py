@@ -104,12 +104,12 @@ class Selector:
         curves: Float[Array, "terms nodes"],
         pull: Float[Array, "terms nodes"],
         variance: Float[Array, ""],
-        final: Bool[Array, ""],
+        may_flatten: Bool[Array, ""],
     ) -> Int[Array, "terms"]:
         """`pull` is density x (pseudo-response - curve), and `variance` that of a mean of all of them.
 
         A term is scored with the others held fixed. Once flat, it would stay so while a correlated one stood
-        in for it, so only the `final` phase, in which all have been fitted together, may flatten it.
+        in for it, so none may be flattened until all have been fitted together.
         """
         density = self.design.density
         target = product("twns,tn->tws", self.functions, density * curves + pull)
@@ -131,7 +131,7 @@ class Selector:
             moves * slope, axis=3
         )
         scores = (squares + jnp.concatenate(penalties, axis=2)) / variance + self.cost
-        early_flat = ~final & (self.ladder.degree == 0) & (self.settings.degree is None)
+        early_flat = ~may_flatten & (self.ladder.degree == 0) & (self.settings.degree is None)
         scores = jnp.where(jnp.isnan(scores) | early_flat, jnp.inf, scores)
         smooth = np.array(self.settings.kinds) == "smooth"
         return (jnp.argmin(scores.reshape(len(scores), -1), axis=1) * smooth).astype(jnp.int32)

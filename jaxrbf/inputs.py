@@ -4,13 +4,13 @@ NumPy input is handled in float64 on the host. JAX arrays stay where they are, a
 """
 
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrbf.core.memory import aligned_zeros
 from jaxrbf.core.methods import METHODS
 from jaxrbf.core.problem import Rows, Settings
 from jaxrbf.options import MAX_LEVELS, RESOLUTIONS, Options, is_traced, per_term
@@ -132,7 +132,7 @@ def _shifted(name: str, values: Any, origin: Any, size: int, dtype: Any) -> Any:
     if (infinite := np.isinf(values)).any():
         row, *column = np.argwhere(infinite)[0]
         raise ValueError(f"{name} is infinite in row {row}" + "".join(f", column {j}" for j in column) + ".")
-    out = _aligned((size, *values.shape[1:]), dtype)
+    out = aligned_zeros((size, *values.shape[1:]), dtype)
     with np.errstate(over="ignore"):
         np.subtract(values, origin, out=out[: len(values)], dtype=np.float64, casting="unsafe")
     largest = np.finfo(dtype).max / 1e6  # so that a wild value stays wild in float32, and finite
@@ -145,17 +145,9 @@ def _padded(values: Any, size: int, fill: int, dtype: Any) -> Any:
         return (
             values if len(values) == size else jnp.pad(values, (0, size - len(values)), constant_values=fill)
         )
-    out = _aligned((size,), dtype)
+    out = aligned_zeros((size,), dtype)
     out[: len(values)], out[len(values) :] = values, fill
     return out
-
-
-def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Zeros that start on a multiple of 64 bytes, which JAX on a CPU takes over without a copy."""
-    length = prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(length + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + length].view(dtype).reshape(shape)
 
 
 def _complete(rows: Rows) -> tuple[Rows, Any]:

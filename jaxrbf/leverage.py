@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxrbf.arrays import evaluate
 from jaxrbf.core.problem import Solution
+from jaxrbf.core.smooth.design import is_stranded
 from jaxrbf.inputs import Problem
 from jaxrbf.resolution import solve_finely
 
@@ -29,7 +30,7 @@ def _far_rows_agree(problem: Problem, solution: Any, term: int) -> bool:
     rows, curves = problem.rows, solution.curves
     x, count = np.asarray(rows.x, float)[:, term], np.asarray(rows.count)
     z = np.interp(x, curves.nodes[term], curves.coordinate[term])
-    far = (np.abs(z - 0.5) > 0.501) & (count > 0)
+    far = is_stranded(z) & (count > 0)
     if not far.any():
         return False
     near = count * ~far

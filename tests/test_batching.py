@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from jaxrbf.core import batching, memory
-from jaxrbf.core.batching import available_memory, full_load, spread
+from jaxrbf.core.batching import full_load, spread
+from jaxrbf.core.memory import available_memory
 from jaxrbf.core.stacks import unstacked
 
 

@@ -71,7 +71,8 @@ class Training:
     @cached_property
     def weights(self) -> np.ndarray:
         facts = self.model.facts
-        return in_blocks(partial(_weights, tuning=facts.tuning, loss=facts.loss), self.scaled[:, None])
+        with np.errstate(over="ignore"):
+            return LOSSES[facts.loss].weight(self.scaled, facts.tuning)
 
     @cached_property
     def statistics(self) -> Statistics:
@@ -92,8 +93,7 @@ class Training:
     def uncertainty(self) -> Any:
         if self.model.facts.method == "rbf":
             return None
-        with jax.enable_x64(True):
-            return infer(self.problem, self.model.solution)
+        return infer(self.problem, self.model.solution)
 
     def flagged(self, rule: str = "scale", cutoff: float = CUTOFF) -> np.ndarray:
         check_choice("rule", rule, ("scale", "boxplot"))
@@ -113,11 +113,6 @@ class Training:
     @property
     def _count(self) -> np.ndarray:
         return np.asarray(self.problem.rows.count[: len(self.y)], np.float64)
-
-
-@partial(kept_jit, static_argnames="loss")
-def _weights(scaled: Array, tuning: float, loss: str) -> Array:
-    return LOSSES[loss].weight(scaled[:, 0], tuning)
 
 
 @partial(kept_jit, static_argnames="loss")

@@ -8,7 +8,7 @@ import click
 from jaxrbf.cli.cache import use_compilation_cache
 from jaxrbf.cli.data import read_data, reading_options
 from jaxrbf.cli.reporting import echo_json
-from jaxrbf.cli.results import check_folder, with_outliers
+from jaxrbf.cli.results import check_folder, output_options, with_outliers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,10 +62,7 @@ class PerTerm(click.ParamType):
 @click.option("--prob", metavar="COLUMN", help="The chance that each response was observed.")
 @click.option("--dtype", type=click.Choice(["float64", "float32"]), help="[default: float64]")
 @click.option("--max-iter", type=int, help="The most sweeps.")
-@click.option(
-    "--out", type=click.Path(file_okay=False, path_type=Path), help="Folder for plots, tables and model."
-)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@output_options("plots, tables and model")
 @reading_options
 def fit(data: str, formula: str, out: Path | None, as_json: bool, reading: "Reading", **options: Any) -> None:
     """Fit a robust additive model, and list its outliers.

@@ -9,7 +9,7 @@ from jaxrbf.cli.cache import use_compilation_cache
 from jaxrbf.cli.complete import read_complete
 from jaxrbf.cli.data import reading_options
 from jaxrbf.cli.reporting import echo_json
-from jaxrbf.cli.results import check_folder, with_outliers, write_results
+from jaxrbf.cli.results import check_folder, output_options, with_outliers, write_results
 
 if TYPE_CHECKING:
     from jaxrbf.tables import Reading
@@ -23,10 +23,7 @@ _FILES = ("summary.txt", "coefficients.csv", "fitted.csv", "fit.png")
 @click.option("--method", type=click.Choice(["mm", "huber"]), help="[default: mm; huber with --threshold]")
 @click.option("--threshold", type=float, help="A fixed M for Huber's loss, in the units of the response.")
 @click.option("--no-intercept", is_flag=True, help="Fit through the origin.")
-@click.option(
-    "--out", type=click.Path(file_okay=False, path_type=Path), help="Folder for the plot and tables."
-)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@output_options("the plot and tables")
 @reading_options
 def linear(
     data: str,

@@ -9,7 +9,7 @@ from jaxrbf.cli.cache import use_compilation_cache
 from jaxrbf.cli.complete import read_complete
 from jaxrbf.cli.data import reading_options
 from jaxrbf.cli.reporting import echo_json
-from jaxrbf.cli.results import check_folder, write_results
+from jaxrbf.cli.results import check_folder, output_options, write_results
 
 if TYPE_CHECKING:
     from jaxrbf.reduction import IndexRegressor
@@ -24,10 +24,7 @@ _FILES = ("summary.txt", "directions.csv", "indices.csv", "link.png")
 @click.option("--method", type=click.Choice(["dame", "sir"]), default="dame", show_default=True)
 @click.option("--directions", type=click.IntRange(1), help="How many to keep.  [default: by Li's test]")
 @click.option("--slices", type=click.IntRange(2), default=10, show_default=True, help="Of the response.")
-@click.option(
-    "--out", type=click.Path(file_okay=False, path_type=Path), help="Folder for the plot and tables."
-)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@output_options("the plot and tables")
 @reading_options
 def reduce(
     data: str,

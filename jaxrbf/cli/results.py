@@ -13,6 +13,15 @@ if TYPE_CHECKING:
 _OUTLIERS_SHOWN = 10
 
 
+def output_options(contents: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Add --out, a folder for these contents, and --json."""
+    out = click.option(
+        "--out", type=click.Path(file_okay=False, path_type=Path), help=f"Folder for {contents}."
+    )
+    as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+    return lambda command: out(as_json(command))
+
+
 def with_outliers(summary: str, outliers: "pd.DataFrame") -> str:
     """The summary, and under it the first of the outliers, which come worst first."""
     if outliers.empty:

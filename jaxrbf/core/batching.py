@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.experimental.multihost_utils import process_allgather
+from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
 from jax.extend.core import Jaxpr, subjaxprs
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Int, PyTree
@@ -25,8 +25,6 @@ from jaxtyping import Int, PyTree
 from jaxrbf.core.mapping import on_cpu
 from jaxrbf.core.memory import available_memory
 from jaxrbf.core.stacks import one_blas_thread, unstacked
-
-__all__ = ["available_memory", "concatenate", "exchange", "full_load", "same_in_all_processes", "spread"]
 
 _MAX_WIDTH = 1024
 _LOOP_BYTES = 2**18  # of a block's inputs and outputs on a CPU
@@ -51,7 +49,7 @@ def spread(function: Callable[..., PyTree], batch: PyTree, *shared: PyTree, **st
     shares = np.minimum(np.arange(size + -size % processes), size - 1).reshape(-1, processes)
     mine = _on_local_devices(bound, _take(batch, shares[:, jax.process_index()]), shared)
     place, process = np.divmod(np.arange(size), processes)
-    return _take(exchange(process_allgather, mine), (process, place))
+    return _take(_exchange(process_allgather, mine), (process, place))
 
 
 def full_load(function: Callable[..., PyTree], batch: PyTree, *shared: PyTree, **static: Hashable) -> int:
@@ -62,10 +60,18 @@ def full_load(function: Callable[..., PyTree], batch: PyTree, *shared: PyTree, *
 
 def same_in_all_processes(content: bytes) -> bool:
     """Every process must call this together."""
-    return len(np.unique(exchange(process_allgather, np.uint32(zlib.crc32(content))))) == 1
+    return len(np.unique(_exchange(process_allgather, np.uint32(zlib.crc32(content))))) == 1
 
 
-def exchange(collective: Callable[[PyTree], PyTree], values: PyTree) -> PyTree:
+def from_first_process(values: PyTree) -> PyTree:
+    """Process 0's arrays, in every process. All must pass arrays of the same shapes."""
+    if jax.process_count() == 1:
+        return values
+    received = _exchange(broadcast_one_to_all, values)
+    return jax.tree.map(lambda own, sent: np.array(sent, own.dtype), values, received)
+
+
+def _exchange(collective: Callable[[PyTree], PyTree], values: PyTree) -> PyTree:
     """One of JAX's collectives over the processes, with a plain message when it breaks."""
     try:
         return collective(values)

@@ -1,11 +1,15 @@
-"""How much memory a computation may still take."""
+"""How much memory a computation may still take, and arrays that take none twice."""
 
 from collections.abc import Iterator
+from math import prod
 from pathlib import Path
 
 import jax
+import numpy as np
 import psutil
+from numpy.typing import DTypeLike
 
+_ALIGNMENT = 64  # bytes
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 # By controller, for cgroup versions 2 and 1: the limit, the use, and the part of it that is only cache.
@@ -21,6 +25,14 @@ def available_memory() -> int:
     if stats and "bytes_limit" in stats:
         return stats["bytes_limit"] - stats["bytes_in_use"]
     return max(0, min([psutil.virtual_memory().available, *_room_in_cgroups()]))
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> np.ndarray:
+    """Zeros that JAX on a CPU takes over without a copy."""
+    length = prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(length + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + length].view(dtype).reshape(shape)
 
 
 def _room_in_cgroups() -> Iterator[int]:

@@ -5,6 +5,7 @@ import numpy as np
 
 from jaxrbf.core.losses import LOSSES, normal_mean
 from jaxrbf.core.problem import Solution
+from jaxrbf.core.smooth.design import is_kind
 from jaxrbf.inference.priors import term_prior
 from jaxrbf.inference.significance import p_value
 from jaxrbf.inference.sums import row_sums
@@ -30,7 +31,7 @@ def infer(problem: Problem, solution: Solution) -> Uncertainty:
 
     # Each row's own psi' and psi^2 are noisy, so their means are shared out by the smoother w.
     count, weight = sums.means[0], sums.gram[0, 0]
-    is_smooth = np.array(settings.kinds) == "smooth"
+    is_smooth = is_kind(settings, "smooth")
     residual_df = max(count - 1 - float(fit.edf @ np.where(is_smooth, _CHOSEN, 1)), 1)
     stiffness = normal_mean(LOSSES[settings.loss].curvature, settings.tuning)
     curvature = max(sums.curvature / weight, 0.3 * stiffness)

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from jaxrbf.core.losses import LOSSES
 from jaxrbf.core.problem import Rows, Settings
+from jaxrbf.core.smooth.design import is_stranded
 from jaxrbf.inference.uncertainty import interval, spans
 
 _BLOCK_VALUES = 2**20
@@ -62,8 +63,8 @@ def _block_sums(rows: Any, fit: Any, functions: np.ndarray, owner: np.ndarray, s
     columns, count = spans(owner), rows.count
     terms = list(map(_Placed, fit.curves.nodes, (functions[:, span] for span in columns), rows.x.T))
     for term, kind in zip(terms, settings.kinds, strict=True):
-        if kind == "linear":  # the fit set its stranded rows aside
-            count = count * (np.abs(term.read(term.functions[:, 0]) - 0.5) < 0.501)
+        if kind == "linear":
+            count = count * ~is_stranded(term.read(term.functions[:, 0]))
     fitted = sum(map(_Placed.read, terms, fit.curves.values))
     loss = LOSSES[settings.loss]
     with np.errstate(over="ignore"):

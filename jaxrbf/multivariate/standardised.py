@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxrbf.core.memory import aligned_zeros
 from jaxrbf.core.multivariate.moments import BLOCK, WILD, Data
 
-_ALIGNMENT = 64  # bytes, at which JAX on a CPU takes over a NumPy array without a copy
 _COLLINEAR = 1e-13  # the least eigenvalue of a correlation matrix, as a share of the largest
 
 
@@ -30,7 +30,7 @@ def padded_size(rows: int) -> int:
 def pad(values: np.ndarray, size: int | None = None) -> np.ndarray:
     """Zeros after the last axis."""
     rows = values.shape[-1]
-    padded = _zeros((*values.shape[:-1], size or padded_size(rows)), values.dtype)
+    padded = aligned_zeros((*values.shape[:-1], size or padded_size(rows)), values.dtype)
     padded[..., :rows] = values
     return padded
 
@@ -39,12 +39,6 @@ def as_data(x: Any, rows: int, y: Any = None) -> Data:
     """Padded NumPy arrays for the core, of which the first `rows` count."""
     count: Any = pad(np.ones(rows))
     return Data(x, count, y)
-
-
-def _zeros(shape: tuple[int, ...], dtype: np.dtype | type = np.float64) -> np.ndarray:
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _ALIGNMENT, np.uint8)
-    return raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 def _centre_and_spread(column: Float[np.ndarray, "rows"], centred: bool) -> tuple[float, float]:
@@ -63,7 +57,7 @@ def standardise(
 ) -> Standardised:
     rows, columns = x.shape
     centre, spread = np.array([_centre_and_spread(column, centred) for column in x.T]).T
-    values = _zeros((ones + columns, padded_size(rows)))
+    values = aligned_zeros((ones + columns, padded_size(rows)))
     values[: int(ones), :rows] = 1
     for start in range(0, rows, 4 * BLOCK):  # in blocks, so that the transposition stays in cache
         source = x[start : start + 4 * BLOCK].T

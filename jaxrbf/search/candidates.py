@@ -6,10 +6,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.multihost_utils import broadcast_one_to_all
 from tqdm.auto import tqdm
 
-from jaxrbf.core.batching import exchange, full_load, spread
+from jaxrbf.core.batching import from_first_process, full_load, spread
 from jaxrbf.core.validation import Folds, Validation, validate
 from jaxrbf.inputs import Problem
 from jaxrbf.options import is_traced
@@ -54,9 +53,7 @@ def validations(problem: Problem, folds: Folds, grid: np.ndarray, bar: tqdm) -> 
     grid = grid.astype(problem.rows.x.dtype)
     shared: Any = problem.rows, folds, problem.scale
     settings = problem.settings(bandwidth_given=True)
-    size = full_load(validate, grid, *shared, settings=settings)
-    if jax.process_count() > 1:
-        size = int(exchange(broadcast_one_to_all, np.int32(size)))
+    size = int(from_first_process(np.int32(full_load(validate, grid, *shared, settings=settings))))
     for chunk in np.array_split(grid, -(-len(grid) // (2 * size))):
         yield spread(validate, chunk, *shared, settings=settings)
         bar.update(len(chunk))

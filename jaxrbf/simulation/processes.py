@@ -10,10 +10,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.multihost_utils import broadcast_one_to_all
-from jaxtyping import PyTree
 
-from jaxrbf.core.batching import exchange, same_in_all_processes
+from jaxrbf.core.batching import from_first_process, same_in_all_processes
 
 _MESSAGE_BYTES = 1024
 _GRACE_SECONDS = 10  # in which processes that fail together can all say why
@@ -89,14 +87,6 @@ def _leave_on_error() -> None:
             timer.start()
 
     sys.excepthook = hook
-
-
-def from_first_process(values: PyTree) -> PyTree:
-    """Process 0's arrays, in every process. All must pass arrays of the same shapes."""
-    if jax.process_count() == 1:
-        return values
-    received = exchange(broadcast_one_to_all, values)
-    return jax.tree.map(lambda own, sent: np.array(sent, own.dtype), values, received)
 
 
 def in_first_process(action: Callable[[], None]) -> None:

@@ -8,11 +8,12 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxrbf.core.implicit import with_derivative_of
+from jaxrbf.core.operations import take
 from jaxrbf.core.rbf import polynomials
 from jaxrbf.core.rbf.derivatives import Local, Term, linearised
 from jaxrbf.core.rbf.polynomials import Tuned
 from jaxrbf.core.rbf.smoother import START_TOLERANCE
-from jaxrbf.core.rbf.windows import Windows, at_knots, place, take
+from jaxrbf.core.rbf.windows import Windows, at_knots, place
 
 
 def local_fits(windows: Windows, coefficients: Float[Array, "powers knots"], filled: Array) -> Local:

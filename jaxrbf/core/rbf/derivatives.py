@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxrbf.core.implicit import differentiable_fixed_point, linear_map
+from jaxrbf.core.operations import column_sums, take
 from jaxrbf.core.rbf.polynomials import Tuned, leverages, solve_moments
 from jaxrbf.core.rbf.windows import (
     Windows,
@@ -23,11 +24,9 @@ from jaxrbf.core.rbf.windows import (
     kernel,
     polynomial,
     row_sums,
-    take,
     unit_of,
     window_sums,
 )
-from jaxrbf.core.smooth.blocks import column_sums
 
 _BATCH_ELEMENTS = 2**17
 

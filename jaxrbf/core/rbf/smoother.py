@@ -16,10 +16,11 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
 from jaxrbf.core.loop import Stage
+from jaxrbf.core.operations import take
 from jaxrbf.core.problem import Settings
 from jaxrbf.core.rbf import polynomials
 from jaxrbf.core.rbf.polynomials import Sample, Step, Tuned
-from jaxrbf.core.rbf.windows import Windows, at_knots, take
+from jaxrbf.core.rbf.windows import Windows, at_knots
 
 START_TOLERANCE = 0.01  # of the Huber fit from which Tukey's begins
 # Over-relaxation. A stage that goes on for long converges slowly, and so gains from a longer stride.

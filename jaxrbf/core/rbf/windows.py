@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxrbf.core.mapping import on_cpu
+from jaxrbf.core.operations import take
 
 
 class Tiles(NamedTuple):
@@ -118,11 +119,6 @@ def place(
 def in_order(windows: Windows, values: Float[Array, "rows"]) -> Float[Array, "padded_rows"]:
     """Values of the rows, lined up with `windows.x`."""
     return jnp.pad(take(values, windows.order), (0, _overrun(len(values))))
-
-
-def take(values: Array, index: Array) -> Array:
-    """Along the last axis, without the checks of an index that is known to be in range."""
-    return values.at[..., index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def at_knots(windows: Windows, coefficients: Float[Array, "powers knots"]) -> Float[Array, "knots"]:

@@ -9,11 +9,11 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxrbf.core.mapping import on_cpu
+from jaxrbf.core.operations import IN_BOUNDS
 
 _CPU_BLOCK = 32768  # fits the cache, and is long enough for XLA to share a step between cores
 _ACCELERATOR_BLOCK = 2**20  # few and long kernels
 _LANE_ROWS = 8192
-IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def padded_size(rows: int) -> int:
@@ -75,16 +75,3 @@ def bin_sums(index: Int[Array, "rows"], values: Float[Array, "rows"], bins: int)
         index = index + bins * (jnp.arange(len(index), dtype=index.dtype) % lanes)
     sums = jnp.zeros(lanes * bins, values.dtype).at[index].add(values, **IN_BOUNDS)
     return sums.reshape(lanes, bins).sum(axis=0)
-
-
-def take(table: Array, index: Array) -> Array:
-    """`table[index]` for indices known to be in range."""
-    return table.at[index].get(**IN_BOUNDS)
-
-
-def column_sums(columns: list[Float[Array, "rows"]]) -> Float[Array, "columns"]:
-    """Several sums in one pass."""
-    zeros = [jnp.zeros((), column.dtype) for column in columns]
-    return jnp.stack(
-        lax.reduce(columns, zeros, lambda a, b: [p + q for p, q in zip(a, b, strict=True)], (0,))
-    )

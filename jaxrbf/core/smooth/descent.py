@@ -14,8 +14,8 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxrbf.core.loop import Stage
+from jaxrbf.core.operations import column_sums
 from jaxrbf.core.problem import Settings
-from jaxrbf.core.smooth.blocks import column_sums
 from jaxrbf.core.smooth.design import Block, Design
 from jaxrbf.core.smooth.early import stand_in
 from jaxrbf.core.smooth.hills import highest_hill, hill_sums

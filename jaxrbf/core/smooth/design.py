@@ -10,10 +10,11 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxrbf.core.mapping import each
+from jaxrbf.core.operations import take
 from jaxrbf.core.problem import Rows, Settings
 from jaxrbf.core.smooth.axes import Axis, lay_out, widest_gaps
 from jaxrbf.core.smooth.blend import basis
-from jaxrbf.core.smooth.blocks import bin_sums, fold, in_blocks, take, total
+from jaxrbf.core.smooth.blocks import bin_sums, fold, in_blocks, total
 from jaxrbf.core.smooth.curves import locate
 from jaxrbf.core.smooth.survey import Survey, survey
 
@@ -77,6 +78,11 @@ class Design(NamedTuple):
     density: Float[Array, "terms nodes"]  # and of the information
     information: Float[Array, ""]
     count: Float[Array, ""]  # type: ignore[assignment]
+
+    @property
+    def below(self) -> Float[Array, "terms nodes"]:
+        """The share of the rows up to the middle of each node's own."""
+        return jnp.cumsum(self.shares, axis=1) - self.shares / 2
 
 
 def is_kind(settings: Settings, kind: str) -> np.ndarray:
@@ -147,6 +153,11 @@ def coordinates(
     return jnp.where(
         is_linear[:, None], (axes.nodes - start) / jnp.where(end > start, end - start, 1), warped
     )
+
+
+def is_stranded(coordinate: np.ndarray) -> np.ndarray:
+    """Whether a linear term left out the rows at these coordinates."""
+    return np.abs(coordinate - 0.5) > 0.501
 
 
 def bases(

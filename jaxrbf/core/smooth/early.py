@@ -36,7 +36,7 @@ def _pilot(design: Design) -> Block:
 
 def _edges_discounted(design: Design, settings: Settings) -> Block:
     """The rows, with less say for those at a covariate's ends, which have neighbours on one side only."""
-    below = jnp.cumsum(design.shares, axis=1) - design.shares / 2
+    below = design.below
     depth = jnp.minimum(below, 1 - below) / jnp.minimum(_EDGE_SHARE, _EDGE_ROWS / design.count)
     discount = _EDGE_DISCOUNT * jnp.maximum(1 - depth, 0) * ~is_kind(settings, "factor")[:, None]
     rows = jax.tree.map(lambda leaf: leaf[0], design.blocks)

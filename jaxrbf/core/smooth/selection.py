@@ -16,7 +16,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxrbf.core.problem import Settings
 from jaxrbf.core.smooth import blend
-from jaxrbf.core.smooth.design import Design, bases
+from jaxrbf.core.smooth.design import Design, bases, is_kind
 from jaxrbf.core.smooth.inverses import inverse_root
 from jaxrbf.core.smooth.smoothing import WIDE, Smoothing, assemble, gram, product, ridge
 
@@ -76,8 +76,8 @@ class Selector:
     def __init__(self, design: Design, settings: Settings) -> None:
         self.design, self.settings = design, settings
         dtype, terms = design.density.dtype, len(settings.kinds)
-        degrees = None if settings.degree is None else tuple(sorted(set(settings.degree)))
-        self.ladder = ladder = _ladder(settings.resolution, degrees and tuple(sorted({0, *degrees})))
+        degrees = None if settings.degree is None else tuple(sorted({0, *settings.degree}))
+        self.ladder = ladder = _ladder(settings.resolution, degrees)
         warps = np.tile(_WARPS, (terms, 1)) if settings.warp is None else np.array(settings.warp)[:, None]
         self.warps = jnp.asarray(warps, dtype)
         self.functions = jax.vmap(lambda warp: bases(design, warp, settings), 1, 1)(self.warps)
@@ -133,7 +133,7 @@ class Selector:
         scores = (squares + jnp.concatenate(penalties, axis=2)) / variance + self.cost
         early_flat = ~may_flatten & (self.ladder.degree == 0) & (self.settings.degree is None)
         scores = jnp.where(jnp.isnan(scores) | early_flat, jnp.inf, scores)
-        smooth = np.array(self.settings.kinds) == "smooth"
+        smooth = is_kind(self.settings, "smooth")
         return (jnp.argmin(scores.reshape(len(scores), -1), axis=1) * smooth).astype(jnp.int32)
 
     def smoothing(self, choice: Int[Array, "terms"]) -> Smoothing:

@@ -33,7 +33,7 @@ def unevenness(objective: Objective, point: Point, plan: Plan) -> Float[Array, "
         return each(lambda column: block.bin(block.count * column, nodes), columns), block.count @ score**2
 
     binned, square = (part * design.information for part in objective.total(sums, point, plan))
-    group = (_GROUPS * (jnp.cumsum(design.shares, axis=1) - design.shares / 2)).astype(jnp.int32)
+    group = (_GROUPS * design.below).astype(jnp.int32)
     group = jnp.where(
         is_kind(settings, "factor")[:, None], jnp.arange(nodes), jnp.minimum(group, _GROUPS - 1)
     )

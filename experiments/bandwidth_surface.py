@@ -10,7 +10,7 @@ from matplotlib.ticker import NullLocator
 
 import jaxrbf
 from jaxrbf import plots
-from jaxrbf.search import Tuning
+from jaxrbf.tuning.gradient import Tuning
 
 COVARIATES = ["Wind", "Temp"]
 MULTIPLES = np.geomspace([1, 0.25], [7, 4], 13).T  # terms x points, of each covariate's standard deviation

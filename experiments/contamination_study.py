@@ -23,7 +23,7 @@ import jaxrbf
 from experiments.benchmarks.harness import print_table
 from experiments.designs import NOISE
 from jaxrbf import simulation
-from jaxrbf.arrays import Fit
+from jaxrbf.additive.arrays import Fit
 from jaxrbf.plots import canvas
 from jaxrbf.simulation.results import Results
 

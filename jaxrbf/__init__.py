@@ -7,20 +7,20 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "AdditiveRegressor": "additive",
-    "fit": "additive",
-    "load": "additive",
-    "backfit": "arrays",
-    "cross_validate": "search",
-    "cv_score": "search",
-    "tune_bandwidth": "search",
+    "AdditiveRegressor": "additive.estimator",
+    "fit": "additive.estimator",
+    "load": "additive.estimator",
+    "backfit": "additive.arrays",
+    "cross_validate": "tuning.grid",
+    "cv_score": "tuning.grid",
+    "tune_bandwidth": "tuning.gradient",
     "simulate": "simulation",
-    "RobustLinearRegressor": "linear",
-    "SIR": "reduction",
-    "DAME": "reduction",
-    "identify_outliers": "reduction",
-    "IndexRegressor": "reduction",
-    "RunRegressor": "runs",
+    "RobustLinearRegressor": "companions.linear",
+    "SIR": "companions.reduction",
+    "DAME": "companions.reduction",
+    "identify_outliers": "companions.reduction",
+    "IndexRegressor": "companions.reduction",
+    "RunRegressor": "companions.runs",
 }
 _MODULES = ("datasets", "plots", "simulation")
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxrbf.arrays import evaluate
-from jaxrbf.core.problem import Solution
+from jaxrbf.additive.arrays import evaluate
 from jaxrbf.core.smooth.design import is_stranded
-from jaxrbf.inputs import Problem
+from jaxrbf.data.inputs import Problem
+from jaxrbf.data.problem import Solution
 from jaxrbf.resolution import solve_finely
 
 _AGREEING = 2.5  # standard errors of prediction

@@ -14,11 +14,11 @@ from jax import Array
 from jaxtyping import Float
 from scipy.special import gamma, ndtri
 
-from jaxrbf.arrays import solve
-from jaxrbf.core.problem import Curves, Rows, Solution
-from jaxrbf.inputs import Problem
+from jaxrbf.additive.arrays import solve
+from jaxrbf.data.inputs import Problem
+from jaxrbf.data.options import Options
+from jaxrbf.data.problem import Curves, Rows, Solution
 from jaxrbf.leverage import solve_with_far_rows
-from jaxrbf.options import Options
 
 _LEVEL = 0.005  # the chance of taking constant noise for varying
 _MEAN_ROOT = float(2**0.25 * gamma(0.75) / np.sqrt(np.pi))  # of a standard normal's size

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxrbf.arrays import solve
-from jaxrbf.core.problem import Solution
-from jaxrbf.inputs import Problem
-from jaxrbf.options import RESOLUTIONS
+from jaxrbf.additive.arrays import solve
+from jaxrbf.data.inputs import Problem
+from jaxrbf.data.options import RESOLUTIONS
+from jaxrbf.data.problem import Solution
 
 _ROWS_PER_FUNCTION = 2
 

@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import jaxrbf
 from jaxrbf import AdditiveRegressor
 from jaxrbf.additive.outliers import beyond_whiskers
-from jaxrbf.additive.sample import column_limits
+from jaxrbf.data.sample import column_limits
 from tests import mixed_terms
 from tests.mixed_terms import FORMULA, NOISE, SHIFTED, table
 

@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from jaxrbf.atomic import atomic_write
+from jaxrbf.runtime.atomic import atomic_write
 
 
 def write(path, content, fail=False):

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrbf.core import batching, memory
-from jaxrbf.core.batching import full_load, spread
-from jaxrbf.core.memory import available_memory
-from jaxrbf.core.stacks import unstacked
+from jaxrbf.runtime import batching, memory
+from jaxrbf.runtime.batching import full_load, spread
+from jaxrbf.runtime.memory import available_memory
+from jaxrbf.runtime.stacks import unstacked
 
 
 def halve_until_small(item, limit, *, sign):

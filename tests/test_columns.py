@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxrbf.columns import read_column, to_numbers
+from jaxrbf.data.columns import read_column, to_numbers
 
 NEW_YEAR = 19723  # 2024-01-01, in days since 1970
 

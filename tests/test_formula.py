@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from jaxrbf.formula import parse_formula
+from jaxrbf.data.formula import parse_formula
 
 DATA = pd.DataFrame([range(6)], columns=["y", "Solar.R", "wind speed", "a-b", "größe", "g"])
 

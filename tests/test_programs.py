@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrbf import programs
+from jaxrbf.runtime import programs
 
 
 @pytest.fixture

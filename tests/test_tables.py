@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxrbf.columns import to_numbers
-from jaxrbf.tables import Reading, read_table, refuse_overwrite, write_csv
+from jaxrbf.data.columns import to_numbers
+from jaxrbf.data.tables import Reading, read_table, refuse_overwrite, write_csv
 
 CLEAN = "x,site,y\n1.5,Zürich,2\n2.5,None,\n3.5,Bern,4\n"
 EXPECTED = pd.DataFrame({"x": [1.5, 2.5, 3.5], "site": ["Zürich", "None", "Bern"], "y": [2, np.nan, 4]})

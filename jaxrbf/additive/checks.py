@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxrbf.additive.sample import Sample, column_limits, describe_gaps
-from jaxrbf.columns import Column
-from jaxrbf.core.memory import available_memory
-from jaxrbf.core.problem import Solution
-from jaxrbf.options import MAX_LEVELS, Options
+from jaxrbf.data.columns import Column
+from jaxrbf.data.options import MAX_LEVELS, Options
+from jaxrbf.data.problem import Solution
+from jaxrbf.data.sample import Sample, column_limits, describe_gaps
+from jaxrbf.runtime.memory import available_memory
 
 _GLANCE = 1000  # rows that suggest a fault, which all rows must then confirm
 _COPIES = 5  # of x and y, at the peak of a fit

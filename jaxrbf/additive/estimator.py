@@ -14,14 +14,14 @@ from sklearn.exceptions import NotFittedError
 from jaxrbf.additive import checks
 from jaxrbf.additive.model import Model
 from jaxrbf.additive.model_file import read_model, write_model
-from jaxrbf.additive.sample import as_covariates, by_term, read_points, read_sample
 from jaxrbf.additive.solving import solve_sample
 from jaxrbf.additive.summary import Summary, summarise
 from jaxrbf.additive.training import CUTOFF, Evidence, Training
-from jaxrbf.columns import as_frame, find_columns, is_table
-from jaxrbf.formula import parse_formula
+from jaxrbf.data.columns import as_frame, find_columns, is_table
+from jaxrbf.data.formula import parse_formula
+from jaxrbf.data.options import Options, check_choice, check_whole
+from jaxrbf.data.sample import as_covariates, by_term, read_points, read_sample
 from jaxrbf.inference import Uncertainty
-from jaxrbf.options import Options, check_choice, check_whole
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrbf.arrays import evaluate
-from jaxrbf.columns import Column
-from jaxrbf.core.problem import Curves, Solution
+from jaxrbf.additive.arrays import evaluate
+from jaxrbf.data.columns import Column
+from jaxrbf.data.inputs import centred
+from jaxrbf.data.problem import Curves, Solution
 from jaxrbf.inference import Uncertainty
-from jaxrbf.inputs import centred
 from jaxrbf.noise import relative_noise
 
 _BLOCKS = (256, 4096, 65536)  # the only numbers of points for which anything is compiled

@@ -12,11 +12,11 @@ import numpy as np
 
 from jaxrbf.additive.model import Facts, Model
 from jaxrbf.additive.training import Evidence, Statistics
-from jaxrbf.atomic import atomic_write
-from jaxrbf.columns import Column
-from jaxrbf.core.problem import Solution
 from jaxrbf.core.smooth import Curves
+from jaxrbf.data.columns import Column
+from jaxrbf.data.problem import Solution
 from jaxrbf.inference import Uncertainty
+from jaxrbf.runtime.atomic import atomic_write
 
 FORMAT = 1
 _HEADER = "model.json"

@@ -8,16 +8,16 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxrbf import arrays
+from jaxrbf.additive import arrays
 from jaxrbf.additive.checks import check_sample, check_solution
 from jaxrbf.additive.model import Facts, Model
-from jaxrbf.additive.sample import Sample, by_term
 from jaxrbf.additive.training import Training
-from jaxrbf.columns import Column
-from jaxrbf.inputs import prepare
+from jaxrbf.data.columns import Column
+from jaxrbf.data.inputs import prepare
+from jaxrbf.data.options import Options, per_term
+from jaxrbf.data.sample import Sample, by_term
 from jaxrbf.noise import solve_with_noise
-from jaxrbf.options import Options, per_term
-from jaxrbf.search import choose_bandwidth
+from jaxrbf.tuning.choice import choose_bandwidth
 
 
 def solve_sample(

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from jaxrbf.additive.model import Model
-from jaxrbf.additive.sample import describe_gaps
 from jaxrbf.additive.training import CUTOFF, Statistics
+from jaxrbf.data.sample import describe_gaps
 
 _HEADINGS = {"p_value": "p-value", "std_error": "std. error"}
 

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from jaxrbf.additive.arrays import evaluate
 from jaxrbf.additive.model import Model, in_blocks
 from jaxrbf.additive.outliers import beyond_whiskers, order_statistics
-from jaxrbf.arrays import evaluate
-from jaxrbf.core.losses import LOSSES
-from jaxrbf.core.problem import Rows
-from jaxrbf.core.scales import m_location
+from jaxrbf.data.inputs import Problem
+from jaxrbf.data.options import check_choice, check_positive
+from jaxrbf.data.problem import Rows
 from jaxrbf.inference import Uncertainty, infer
-from jaxrbf.inputs import Problem
-from jaxrbf.options import check_choice, check_positive
-from jaxrbf.programs import kept_jit
+from jaxrbf.robust.losses import LOSSES
+from jaxrbf.robust.scales import m_location
+from jaxrbf.runtime.programs import kept_jit
 
 CUTOFF = 3
 

@@ -13,7 +13,7 @@ def use_compilation_cache() -> None:
     """Call before the first computation. JAX's own environment variables take precedence."""
     import jax
 
-    from jaxrbf.programs import keep_programs
+    from jaxrbf.runtime.programs import keep_programs
 
     name = os.environ.get(_CONFIGURED, str(platformdirs.user_cache_path("jaxrbf", appauthor=False)))
     if not name or not jax.config.values["jax_enable_compilation_cache"]:

@@ -8,7 +8,7 @@ from jaxrbf.cli.data import read_data
 if TYPE_CHECKING:
     import pandas as pd
 
-    from jaxrbf.tables import Reading
+    from jaxrbf.data.tables import Reading
 
 
 def read_complete(source: str, text: str, reading: "Reading") -> tuple["pd.DataFrame", "pd.Series", int]:
@@ -16,8 +16,8 @@ def read_complete(source: str, text: str, reading: "Reading") -> tuple["pd.DataF
     import numpy as np
     import pandas as pd
 
-    from jaxrbf.columns import read_column, to_numbers
-    from jaxrbf.formula import parse_formula
+    from jaxrbf.data.columns import read_column, to_numbers
+    from jaxrbf.data.formula import parse_formula
 
     formula = parse_formula(text)
     frame, response, kinds = formula.select(read_data(source, reading))

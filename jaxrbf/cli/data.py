@@ -10,7 +10,7 @@ import click
 if TYPE_CHECKING:
     import pandas as pd
 
-    from jaxrbf.tables import Reading
+    from jaxrbf.data.tables import Reading
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "sep": {
@@ -30,7 +30,7 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def gathered(**arguments: Any) -> None:
-        from jaxrbf.tables import Reading
+        from jaxrbf.data.tables import Reading
 
         reading = Reading(**{name: arguments.pop(name) for name in _OPTIONS})
         command(reading=reading, **arguments)
@@ -44,7 +44,7 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
 def read_data(source: str, reading: "Reading", verbatim: bool = False) -> "pd.DataFrame":
     """A file, or the bundled data of that name."""
     from jaxrbf import datasets
-    from jaxrbf.tables import read_table
+    from jaxrbf.data.tables import read_table
 
     if source in ("airquality", "penguins") and not Path(source).is_file():
         return read_table(Path(datasets.__file__).with_name(f"{source}.csv"), verbatim=verbatim)

@@ -13,8 +13,8 @@ from jaxrbf.cli.results import check_folder, output_options, with_outliers
 if TYPE_CHECKING:
     import pandas as pd
 
-    from jaxrbf.additive import AdditiveRegressor
-    from jaxrbf.tables import Reading
+    from jaxrbf.additive.estimator import AdditiveRegressor
+    from jaxrbf.data.tables import Reading
 
 _TABLES = ("fitted.csv", "outliers.csv", "curves.csv")
 _FILES = ("summary.txt", *_TABLES, "curves.png", "diagnostics.png", "pairs.png", "model.jaxrbf")
@@ -70,15 +70,15 @@ def fit(data: str, formula: str, out: Path | None, as_json: bool, reading: "Read
     DATA is a CSV, TSV, Parquet or Excel file, or 'airquality' or 'penguins'. FORMULA is like
     "y ~ a + linear(b) + factor(c)", or "y ~ ." for all other columns.
     """
-    from jaxrbf.formula import parse_formula
+    from jaxrbf.data.formula import parse_formula
 
     parse_formula(formula)  # so that a slip shows before a long read
     check_folder(out, _FILES, data)
     table = read_data(data, reading)
     use_compilation_cache()
-    from jaxrbf import additive
+    from jaxrbf.additive import estimator
 
-    model = additive.fit(
+    model = estimator.fit(
         formula, table, **{name: value for name, value in options.items() if value is not None}
     )
     if as_json:
@@ -111,9 +111,9 @@ def _write(model: "AdditiveRegressor", table: "pd.DataFrame", out: Path) -> list
 
     matplotlib.use("Agg")
     from jaxrbf import plots
-    from jaxrbf.atomic import atomic_write
+    from jaxrbf.data.tables import write_csv
     from jaxrbf.plots.data import MOST_COLUMNS
-    from jaxrbf.tables import write_csv
+    from jaxrbf.runtime.atomic import atomic_write
 
     out.mkdir(parents=True, exist_ok=True)
     path = {name: out / name for name in _FILES}

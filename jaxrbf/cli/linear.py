@@ -12,7 +12,7 @@ from jaxrbf.cli.reporting import echo_json
 from jaxrbf.cli.results import check_folder, output_options, with_outliers, write_results
 
 if TYPE_CHECKING:
-    from jaxrbf.tables import Reading
+    from jaxrbf.data.tables import Reading
 
 _FILES = ("summary.txt", "coefficients.csv", "fitted.csv", "fit.png")
 
@@ -42,7 +42,7 @@ def linear(
     check_folder(out, _FILES, data)
     covariates, response, dropped = read_complete(data, formula, reading)
     use_compilation_cache()
-    from jaxrbf.linear import RobustLinearRegressor
+    from jaxrbf.companions.linear import RobustLinearRegressor
 
     method = method or ("mm" if threshold is None else "huber")
     model = RobustLinearRegressor(method, threshold, not no_intercept).fit(covariates, response)

@@ -9,7 +9,7 @@ from jaxrbf.cli.cache import use_compilation_cache
 from jaxrbf.cli.data import read_data, reading_options
 
 if TYPE_CHECKING:
-    from jaxrbf.tables import Reading
+    from jaxrbf.data.tables import Reading
 
 
 @click.command()
@@ -30,7 +30,7 @@ def predict(model_file: Path, data: str, level: float, out: Path | None, reading
     MODEL is a model file, or the folder that `jaxrbf fit --out` wrote. The output is DATA with three more
     columns, prediction, lower and upper, which are empty where a covariate is missing.
     """
-    from jaxrbf.tables import refuse_overwrite, spreadsheet_safe, write_csv
+    from jaxrbf.data.tables import refuse_overwrite, spreadsheet_safe, write_csv
 
     model_file = model_file / "model.jaxrbf" if model_file.is_dir() else model_file
     if out is not None:
@@ -39,7 +39,7 @@ def predict(model_file: Path, data: str, level: float, out: Path | None, reading
             raise ValueError(f"The output is text, so --out must end in .csv or .tsv, not {out.suffix}.")
     table = read_data(data, reading, verbatim=True)
     use_compilation_cache()
-    from jaxrbf.additive import load
+    from jaxrbf.additive.estimator import load
 
     lower, upper = load(model_file).predict_interval(table, level).T
     for name, values in {"prediction": (lower + upper) / 2, "lower": lower, "upper": upper}.items():

@@ -12,8 +12,8 @@ from jaxrbf.cli.reporting import echo_json
 from jaxrbf.cli.results import check_folder, output_options, write_results
 
 if TYPE_CHECKING:
-    from jaxrbf.reduction import IndexRegressor
-    from jaxrbf.tables import Reading
+    from jaxrbf.companions.reduction import IndexRegressor
+    from jaxrbf.data.tables import Reading
 
 _FILES = ("summary.txt", "directions.csv", "indices.csv", "link.png")
 
@@ -46,7 +46,7 @@ def reduce(
     use_compilation_cache()
     import pandas as pd
 
-    from jaxrbf.reduction import DAME, SIR, IndexRegressor
+    from jaxrbf.companions.reduction import DAME, SIR, IndexRegressor
 
     reduction = {"dame": DAME, "sir": SIR}[method](directions or "auto", slices)
     model = IndexRegressor(reduction).fit(covariates, response)

@@ -33,7 +33,7 @@ def with_outliers(summary: str, outliers: "pd.DataFrame") -> str:
 
 def check_folder(out: Path | None, names: Sequence[str], source: str) -> None:
     """Before the fit, refuse a folder in which the results would replace the data."""
-    from jaxrbf.tables import refuse_overwrite
+    from jaxrbf.data.tables import refuse_overwrite
 
     if out is not None:
         refuse_overwrite([out / name for name in names], [source])
@@ -50,9 +50,9 @@ def write_results(
     import matplotlib
 
     matplotlib.use("Agg")
-    from jaxrbf.atomic import atomic_write
+    from jaxrbf.data.tables import write_csv
     from jaxrbf.plots.canvas import save_figure
-    from jaxrbf.tables import write_csv
+    from jaxrbf.runtime.atomic import atomic_write
 
     out.mkdir(parents=True, exist_ok=True)
     with atomic_write(out / names[0]) as file:

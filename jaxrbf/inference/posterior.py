@@ -3,14 +3,14 @@
 import jax
 import numpy as np
 
-from jaxrbf.core.losses import LOSSES, normal_mean
-from jaxrbf.core.problem import Solution
 from jaxrbf.core.smooth.design import is_kind
+from jaxrbf.data.inputs import Problem
+from jaxrbf.data.problem import Solution
 from jaxrbf.inference.priors import term_prior
 from jaxrbf.inference.significance import p_value
 from jaxrbf.inference.sums import row_sums
 from jaxrbf.inference.uncertainty import Uncertainty, spans
-from jaxrbf.inputs import Problem
+from jaxrbf.robust.losses import LOSSES, normal_mean
 
 _LOOSENING = 0.01  # of the penalty, for a rougher fit that shows the bias
 _BIAS_FACTOR = 2.5  # the rougher fit restores only a part of what smoothing takes off a corner

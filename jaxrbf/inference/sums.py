@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxrbf.core.losses import LOSSES
-from jaxrbf.core.problem import Rows, Settings
 from jaxrbf.core.smooth.design import is_stranded
+from jaxrbf.data.problem import Rows, Settings
 from jaxrbf.inference.uncertainty import interval, spans
+from jaxrbf.robust.losses import LOSSES
 
 _BLOCK_VALUES = 2**20
 

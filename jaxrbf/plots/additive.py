@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy.special import ndtr, ndtri
 
 from jaxrbf.additive.training import CUTOFF
-from jaxrbf.columns import Column
+from jaxrbf.data.columns import Column
 from jaxrbf.plots.canvas import (
     CURVE,
     MOST_POINTS,
@@ -24,7 +24,7 @@ from jaxrbf.plots.canvas import (
 )
 
 if TYPE_CHECKING:
-    from jaxrbf.additive import AdditiveRegressor
+    from jaxrbf.additive.estimator import AdditiveRegressor
 
 _MOST_LABELS = 8
 

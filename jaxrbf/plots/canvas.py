@@ -12,8 +12,8 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from jaxrbf.atomic import atomic_write
-from jaxrbf.columns import Column
+from jaxrbf.data.columns import Column
+from jaxrbf.runtime.atomic import atomic_write
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 CURVE, OTHER, OUTLIER, POINT = "#0072B2", "#009E73", "#D55E00", "#777777"

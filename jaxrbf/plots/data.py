@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from jaxrbf.columns import as_frame, read_column
+from jaxrbf.data.columns import as_frame, read_column
 from jaxrbf.plots.canvas import in_view, jittered, label_axis, points
 
 MOST_COLUMNS = 10

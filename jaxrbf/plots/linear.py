@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxrbf.linear import CUTOFF
+from jaxrbf.companions.linear import CUTOFF
 from jaxrbf.plots.canvas import CURVE, in_view, literal, panels, points
 
 if TYPE_CHECKING:
-    from jaxrbf.linear import RobustLinearRegressor
+    from jaxrbf.companions.linear import RobustLinearRegressor
 
 
 def plot_linear(model: "RobustLinearRegressor") -> Figure:

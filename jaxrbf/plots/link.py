@@ -6,12 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxrbf.companions.runs import RunRegressor
 from jaxrbf.plots.canvas import CURVE, in_view, literal, panels, points
 from jaxrbf.plots.runs import draw_runs, far_from_curve
-from jaxrbf.runs import RunRegressor
 
 if TYPE_CHECKING:
-    from jaxrbf.reduction import IndexRegressor
+    from jaxrbf.companions.reduction import IndexRegressor
 
 _GRID = 200
 

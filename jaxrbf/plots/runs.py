@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from jaxrbf.plots.canvas import CURVE, OTHER, in_view, label_axis, literal, panels, points
 
 if TYPE_CHECKING:
-    from jaxrbf.runs import RunRegressor
+    from jaxrbf.companions.runs import RunRegressor
 
 _FAR = 2  # interquartile ranges
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, PRNGKeyArray, ScalarLike
 
-from jaxrbf.options import check_positive, is_traced
+from jaxrbf.data.options import check_positive, is_traced
 
 
 class Sample(NamedTuple):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrbf.atomic import atomic_write
+from jaxrbf.runtime.atomic import atomic_write
 from jaxrbf.simulation.results import Results
 
 FORMAT = 1

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrbf.core.batching import from_first_process, same_in_all_processes
+from jaxrbf.runtime.batching import from_first_process, same_in_all_processes
 
 _MESSAGE_BYTES = 1024
 _GRACE_SECONDS = 10  # in which processes that fail together can all say why

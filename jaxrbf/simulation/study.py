@@ -16,8 +16,8 @@ from jax import Array
 from jaxtyping import Bool, PRNGKeyArray, PyTree, UInt32
 from tqdm.auto import tqdm
 
-from jaxrbf.core.batching import from_first_process, full_load, same_in_all_processes, spread
-from jaxrbf.options import check_choice, check_whole
+from jaxrbf.data.options import check_choice, check_whole
+from jaxrbf.runtime.batching import from_first_process, full_load, same_in_all_processes, spread
 from jaxrbf.simulation.folder import Identity, StudyFolder
 from jaxrbf.simulation.processes import in_first_process
 from jaxrbf.simulation.results import FailedReplicatesWarning, Results, failed

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxrbf import identify_outliers
-from jaxrbf.reduction.calibration import cutoff, scatter_criterion
+from jaxrbf.companions.reduction.calibration import cutoff, scatter_criterion
 from tests.companions import references
 
 HBK, EXPECTED = references.load("reduction/hbk")

@@ -7,7 +7,7 @@ from sklearn.linear_model import LinearRegression
 
 from experiments import becker
 from jaxrbf import DAME, SIR, AdditiveRegressor, IndexRegressor
-from jaxrbf.reduction.slicing import slice_labels
+from jaxrbf.companions.reduction.slicing import slice_labels
 from tests.companions import references
 
 K2, EXPECTED = references.load("reduction/sir_k2")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxrbf
-from jaxrbf.core.implicit import differentiable_fixed_point
+from jaxrbf.runtime.implicit import differentiable_fixed_point
 
 pytestmark = pytest.mark.usefixtures("x64")
 

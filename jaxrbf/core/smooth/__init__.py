@@ -4,9 +4,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrbf.core.implicit import differentiable_fixed_point
-from jaxrbf.core.loop import converge
-from jaxrbf.core.problem import Rows, Settings, Solution
 from jaxrbf.core.smooth import blend
 from jaxrbf.core.smooth.blocks import padded_size
 from jaxrbf.core.smooth.curves import Curves
@@ -15,6 +12,9 @@ from jaxrbf.core.smooth.design import arrange, coordinates
 from jaxrbf.core.smooth.objective import Objective, Point
 from jaxrbf.core.smooth.smoothing import build
 from jaxrbf.core.smooth.unevenness import unevenness
+from jaxrbf.data.problem import Rows, Settings, Solution
+from jaxrbf.rbf.loop import converge
+from jaxrbf.runtime.implicit import differentiable_fixed_point
 
 __all__ = ["Curves", "padded_size", "solve"]
 

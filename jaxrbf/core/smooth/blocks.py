@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxrbf.core.mapping import on_cpu
-from jaxrbf.core.operations import IN_BOUNDS
+from jaxrbf.runtime.mapping import on_cpu
+from jaxrbf.runtime.operations import IN_BOUNDS
 
 _CPU_BLOCK = 32768  # fits the cache, and is long enough for XLA to share a step between cores
 _ACCELERATOR_BLOCK = 2**20  # few and long kernels

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxrbf.core.operations import take
 from jaxrbf.core.smooth.blocks import map_rows
+from jaxrbf.runtime.operations import take
 
 
 def locate(

@@ -13,9 +13,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxrbf.core.loop import Stage
-from jaxrbf.core.operations import column_sums
-from jaxrbf.core.problem import Settings
 from jaxrbf.core.smooth.design import Block, Design
 from jaxrbf.core.smooth.early import stand_in
 from jaxrbf.core.smooth.hills import highest_hill, hill_sums
@@ -23,6 +20,9 @@ from jaxrbf.core.smooth.objective import Objective, Plan, Point
 from jaxrbf.core.smooth.phases import Weighing, phases
 from jaxrbf.core.smooth.selection import Selector
 from jaxrbf.core.smooth.smoothing import Smoothing, apply
+from jaxrbf.data.problem import Settings
+from jaxrbf.rbf.loop import Stage
+from jaxrbf.runtime.operations import column_sums
 
 _ROUGH_TOLERANCE = 0.01  # of every stage but the last
 _ROUGH_SWEEPS = 8  # and half as many more with each repeat

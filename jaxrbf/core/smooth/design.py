@@ -9,14 +9,14 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxrbf.core.mapping import each
-from jaxrbf.core.operations import take
-from jaxrbf.core.problem import Rows, Settings
 from jaxrbf.core.smooth.axes import Axis, lay_out, widest_gaps
 from jaxrbf.core.smooth.blend import basis
 from jaxrbf.core.smooth.blocks import bin_sums, fold, in_blocks, total
 from jaxrbf.core.smooth.curves import locate
 from jaxrbf.core.smooth.survey import Survey, survey
+from jaxrbf.data.problem import Rows, Settings
+from jaxrbf.runtime.mapping import each
+from jaxrbf.runtime.operations import take
 
 NODES_PER_FUNCTION = 4
 _FEW, _FEW_FOR_A_LINE = 5, 0.25  # the rows, and the share of them, that may be stranded

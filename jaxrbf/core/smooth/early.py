@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxrbf.core.problem import Settings
 from jaxrbf.core.smooth.design import Block, Design, is_kind
+from jaxrbf.data.problem import Settings
 
 _EDGE_SHARE, _EDGE_ROWS = 0.1, 25  # an edge is the lesser of these
 _EDGE_DISCOUNT = 5  # the outermost row counts 1 / (1 + this)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxrbf.core.mapping import each
 from jaxrbf.core.smooth.design import Block
 from jaxrbf.core.smooth.phases import Weighing
+from jaxrbf.runtime.mapping import each
 
 _FAR = 3  # scales
 _CHANCE = 1e-3  # a run is long enough to arise this rarely from scattered outliers,

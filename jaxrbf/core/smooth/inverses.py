@@ -8,7 +8,7 @@ from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Float
 
-from jaxrbf.core.mapping import on_cpu
+from jaxrbf.runtime.mapping import on_cpu
 
 
 def _each(function: Callable[[Array], Array], matrices: Array) -> Array:

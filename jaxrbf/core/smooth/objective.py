@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxrbf.core.operations import column_sums
-from jaxrbf.core.problem import Settings
 from jaxrbf.core.smooth.blocks import total
 from jaxrbf.core.smooth.design import Block, Design
 from jaxrbf.core.smooth.phases import Phase, Weighing, scale_factor, scale_terms, weigh
 from jaxrbf.core.smooth.smoothing import Smoothing, apply
+from jaxrbf.data.problem import Settings
+from jaxrbf.runtime.operations import column_sums
 
 _LARGEST_RAISE = 0.3  # the scale is never raised beyond this share of y's extent
 _NEAR = 8  # nodes

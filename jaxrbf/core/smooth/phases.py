@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxrbf.core.losses import HUBER, LOSSES, TUKEY, normal_mean
-from jaxrbf.core.problem import Settings
-from jaxrbf.core.scales import BREAKDOWN_TUNING
+from jaxrbf.data.problem import Settings
+from jaxrbf.robust.losses import HUBER, LOSSES, TUKEY, normal_mean
+from jaxrbf.robust.scales import BREAKDOWN_TUNING
 
 _NEAR_ABSOLUTE = 0.3  # Huber's constant for the start
 _STRICT = 3.0  # Tukey's for the phase that sheds the outliers

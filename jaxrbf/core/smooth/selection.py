@@ -14,11 +14,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxrbf.core.problem import Settings
 from jaxrbf.core.smooth import blend
 from jaxrbf.core.smooth.design import Design, bases, is_kind
 from jaxrbf.core.smooth.inverses import inverse_root
 from jaxrbf.core.smooth.smoothing import WIDE, Smoothing, assemble, gram, product, ridge
+from jaxrbf.data.problem import Settings
 
 _WARPS = (0.0, 0.6)
 _RATIO = 1.4  # between neighbouring bandwidths

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxrbf.core.problem import Settings
 from jaxrbf.core.smooth import blend
 from jaxrbf.core.smooth.design import Design, bases, is_kind
 from jaxrbf.core.smooth.inverses import inverse
+from jaxrbf.data.problem import Settings
 
 WIDE = 10.0  # a bandwidth of this many ranges leaves only the polynomial of the term's degree
 

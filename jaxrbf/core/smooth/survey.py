@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxrbf.core.mapping import each
-from jaxrbf.core.operations import IN_BOUNDS
 from jaxrbf.core.smooth.blocks import bin_sums, fold
+from jaxrbf.runtime.mapping import each
+from jaxrbf.runtime.operations import IN_BOUNDS
 
 _BITS, _OCTAVES = 4, 32  # 2^4 cells for each halving of the distance to the centre
 _SIDE = _OCTAVES << _BITS

@@ -8,10 +8,10 @@ from jax import Array
 from jax.ops import segment_sum
 from jaxtyping import Float
 
-from jaxrbf.core.mapping import each
 from jaxrbf.core.smooth.design import Block, is_kind
 from jaxrbf.core.smooth.objective import Objective, Plan, Point
 from jaxrbf.core.smooth.phases import Weighing, scale_terms
+from jaxrbf.runtime.mapping import each
 
 _GROUPS = 5  # of equal size along a covariate. A factor's groups are its levels.
 _FAR = 3  # scales

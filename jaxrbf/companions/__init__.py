@@ -1,0 +1,1 @@
+"""Linear regression, dimension reduction and the run method."""

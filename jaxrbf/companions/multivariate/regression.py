@@ -1,0 +1,138 @@
+"""Linear regression: Huber's estimate, the model behind the S- and MM-estimates, and standard errors."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from jaxrbf.companions.multivariate.moments import Data, gram, product, solve
+from jaxrbf.companions.multivariate.s_estimates import Candidate, Model
+from jaxrbf.robust.losses import HUBER, Loss
+from jaxrbf.robust.scales import median_between
+
+_NORMAL_QUARTILE = 0.6745
+_MAX_STEPS = 1000
+_MAX_HALVINGS = 60
+_UNDAMPED_STEPS = 30
+
+
+def residuals(data: Data, coefficients: Float[Array, "columns"]) -> Float[Array, "rows"]:
+    assert data.y is not None
+    return data.y - product(coefficients, data.x)
+
+
+def _reweighted(data: Data, coefficients: Float[Array, "columns"], weights: Float[Array, "rows"]) -> Array:
+    """Weighted least squares, solved for the change so that each step also mends the last one's rounding."""
+    return coefficients + solve(
+        gram(data.x, weights), product(data.x, weights * residuals(data, coefficients))
+    )
+
+
+REGRESSION = Model(
+    adds_constant=False,
+    origin=lambda data: jnp.zeros(len(data.x)),
+    misfit=lambda data, coefficients: jnp.abs(residuals(data, coefficients)),
+    refit=_reweighted,
+)
+
+
+class _Newton(NamedTuple):
+    coefficients: Float[Array, "columns"]
+    residuals: Float[Array, "rows"]
+    median: Float[Array, ""]  # of the absolute residuals
+    scale: Float[Array, ""]
+    hessian: Float[Array, "columns columns"]
+    stale: Array  # whether the Hessian has stopped giving fast progress
+    moved: Float[Array, ""]  # the most that a residual changed in the last step
+    converged: Array
+    steps: Array
+
+
+@jax.jit
+def huber(
+    data: Data, start: Float[Array, "columns"], threshold: float, floor: float, tolerance: float
+) -> Candidate:
+    """Huber's estimate at this threshold or, if it is NaN, at 1.345 * median |residual| / 0.6745.
+
+    Newton's method reaches the fixed point of reweighting in far fewer passes over the data.
+    """
+
+    def bend(scale: Array) -> Array:
+        return jnp.where(jnp.isnan(threshold), HUBER.tuning * scale, threshold)
+
+    def step(now: _Newton) -> _Newton:
+        sizes = jnp.abs(now.residuals)
+        reach = 1.001 * now.moved + floor  # the median moves no further than the residuals
+        median = median_between(sizes, data.count > 0, jnp.maximum(now.median - reach, 0), now.median + reach)
+        scale = jnp.maximum(median / _NORMAL_QUARTILE, floor)
+        # In a small sample the scale and the fit can chase each other for ever.
+        scale = jnp.where(now.steps < _UNDAMPED_STEPS, scale, jnp.sqrt(scale * now.scale))
+        k = bend(scale)
+
+        def curvature() -> Array:
+            # A little of the reweighting's matrix keeps the rank when few rows lie inside the threshold.
+            inside = HUBER.curvature(now.residuals, k)
+            return gram(data.x, data.count * jnp.maximum(inside, 1e-3 * HUBER.weight(now.residuals, k)))
+
+        hessian = lax.cond(now.stale, curvature, lambda: now.hessian)
+        pull = product(data.x, data.count * jnp.clip(now.residuals, -k, k))
+        direction = solve(hessian, pull)
+        shift = product(direction, data.x)
+
+        def overshoots(length: Array) -> Array:
+            # By the slope of the loss along the step: beside a wild row, its value has no digits left.
+            slope = jnp.sum(data.count * jnp.clip(now.residuals - length * shift, -k, k) * shift)
+            return (slope < -0.1 * product(pull, direction)) & (length > 0.5**_MAX_HALVINGS)
+
+        length = lax.while_loop(overshoots, lambda length: length / 2, jnp.array(1.0))
+        whole = jnp.max(jnp.abs(shift))
+        rescaled = jnp.abs(scale - now.scale) * (now.steps >= _UNDAMPED_STEPS)
+        return _Newton(
+            coefficients=now.coefficients + length * direction,
+            residuals=now.residuals - length * shift,
+            median=median,
+            scale=scale,
+            hessian=hessian,
+            stale=(length < 1) | (whole > 0.3 * now.moved) | (whole > k),
+            moved=length * whole,
+            converged=jnp.maximum(whole, rescaled)
+            <= jnp.maximum(tolerance * jnp.minimum(scale, k), 0.1 * floor),
+            steps=now.steps + 1,
+        )
+
+    zero, infinity = jnp.array(0.0), jnp.array(jnp.inf)
+    first = _Newton(
+        coefficients=start,
+        residuals=residuals(data, start),
+        median=zero,
+        scale=infinity,
+        hessian=jnp.eye(len(start)),
+        stale=jnp.array(True),
+        moved=infinity,
+        converged=jnp.array(False),
+        steps=jnp.array(0),
+    )
+    end = lax.while_loop(lambda now: ~now.converged & (now.steps < _MAX_STEPS), step, first)
+    weights = data.count * HUBER.weight(end.residuals, bend(end.scale))
+    return Candidate(end.coefficients, end.scale, weights, end.converged, end.steps)
+
+
+@partial(jax.jit, static_argnames="loss")
+def residuals_and_covariance(
+    data: Data, coefficients: Float[Array, "columns"], loss: Loss, bend: float, trust: Float[Array, "rows"]
+) -> tuple[Float[Array, "rows"], Float[Array, "columns columns"]]:
+    """Huber's corrected covariance of an M-estimate, K^2 E[psi^2] / E[psi']^2 (X'X)^-1.
+
+    `bend` is the loss's constant in the units of y. `trust` weights the rows of X'X.
+    """
+    errors = residuals(data, coefficients)
+    rows, columns = jnp.sum(data.count), len(coefficients)
+    slopes = loss.curvature(errors, bend)
+    mean = jnp.sum(data.count * slopes) / rows
+    correction = 1 + columns * jnp.sum(data.count * (slopes - mean) ** 2) / (rows * (rows - 1) * mean**2)
+    variance = jnp.sum(data.count * (errors * loss.weight(errors, bend)) ** 2) / (rows - columns)
+    inverse = solve(gram(data.x, trust), jnp.eye(columns)) * jnp.sum(trust) / rows
+    return errors, (correction / mean) ** 2 * variance * inverse

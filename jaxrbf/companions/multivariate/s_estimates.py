@@ -1,0 +1,138 @@
+"""S-estimates: the parameters that make a robust scale of the rows' misfits smallest.
+
+One search serves regression, where a misfit is a residual, and scatter, where it is a distance.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from jaxrbf.companions.multivariate.moments import WILD, Data, product
+from jaxrbf.robust.losses import TUKEY
+from jaxrbf.robust.scales import m_scale
+from jaxrbf.runtime.stacks import unstacked
+
+BATCH = 10  # subsets tried at once, and candidates iterated to convergence
+_TRIAL_STEPS = 3
+_TRIAL_TOLERANCE = 1e-3
+_INDEPENDENT = 1e-10  # the squared sine of the least angle at which a row adds rank
+
+
+class Model(NamedTuple):
+    adds_constant: bool
+    origin: Callable[[Data], Any]
+    misfit: Callable[[Data, Any], Float[Array, "rows"]]
+    refit: Callable[[Data, Any, Float[Array, "rows"]], Any]
+
+    def design(self, data: Data) -> Float[Array, "size rows"]:
+        """Rows that have full rank here determine a fit."""
+        return jnp.vstack([data.count, data.x]) if self.adds_constant else data.x
+
+
+class Criterion(NamedTuple):
+    """The scale solves mean rho(misfit / scale) = share, with Tukey's rho at this tuning."""
+
+    tuning: float
+    share: float
+    floor: float  # a scale this small is rounding: the fit is exact
+    tolerance: Any = 1e-10  # of the weights
+    max_steps: Any = 2000
+    hold_scale: bool = False  # which makes it an M-estimate
+
+
+class Candidate(NamedTuple):
+    parameters: Any
+    scale: Float[Array, ""]
+    weights: Float[Array, "rows"]
+    converged: Array
+    steps: Array
+
+
+@partial(jax.jit, static_argnames="model")
+def descend(model: Model, data: Data, criterion: Criterion, parameters: Any, scale: Any) -> Candidate:
+    """Reweight until the weights settle."""
+
+    def step(now: Candidate) -> Candidate:
+        misfit = model.misfit(data, now.parameters)
+        misfit = jnp.where(misfit < WILD, misfit, WILD)  # also if a wild start gave NaN
+        # Newton's last step is about the square root of the error that it leaves.
+        accuracy = jnp.where(criterion.hold_scale, jnp.inf, jnp.sqrt(criterion.tolerance))
+        scale = m_scale(
+            misfit, data.count, now.scale, criterion.tuning, criterion.share, criterion.floor, accuracy
+        )
+        weights = data.count * TUKEY.weight(misfit / scale, criterion.tuning)
+        change = jnp.max(jnp.abs(weights - now.weights))
+        converged = change <= jnp.maximum(criterion.tolerance, 0.1 * criterion.floor / scale)
+        return Candidate(model.refit(data, now.parameters, weights), scale, weights, converged, now.steps + 1)
+
+    start = Candidate(parameters, jnp.asarray(scale, float), -data.count, jnp.array(False), jnp.array(0))
+    return lax.while_loop(lambda now: ~now.converged & (now.steps < criterion.max_steps), step, start)
+
+
+def _random_subset(
+    units: Float[Array, "size rows"], rows: Array, draws: Float[Array, "size"]
+) -> Float[Array, "rows"]:
+    """Indicators of as many independent rows as a fit needs. The rows have length 1 and lie in random order.
+
+    Each draw takes the next row that adds rank, for with dummy columns most plain subsets are singular.
+    """
+    size, padded = units.shape
+    index = jnp.arange(padded)
+
+    def add(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        basis, outside, chosen = state
+        ahead = index - (draws[i] * rows).astype(int)
+        ahead = jnp.where(ahead < 0, ahead + padded, ahead)
+        ahead = jnp.where(outside > _INDEPENDENT, ahead, 2 * padded)
+        row = (jnp.min(ahead) + (draws[i] * rows).astype(int)) % padded
+        new = units[:, row] - product(product(basis, units[:, row]), basis)
+        new /= jnp.maximum(jnp.linalg.norm(new), _INDEPENDENT)
+        return basis.at[i].set(new), outside - product(new, units) ** 2, chosen.at[row].set(1)
+
+    start = (jnp.zeros((size, size)), jnp.sum(units**2, axis=0), jnp.zeros(padded))
+    return lax.fori_loop(0, size, add, start)[2]
+
+
+@partial(jax.jit, static_argnames="model")
+def search(
+    model: Model,
+    data: Data,
+    criterion: Criterion,
+    guesses: Float[Array, "guesses rows"],
+    draws: Float[Array, "most BATCH size"],
+    batches: int,
+) -> Candidate:
+    """The best candidates, best first, from the weights in `guesses` and from random subsets.
+
+    Each batch of starts gets a few steps. One more pass of the same loop takes the best to convergence,
+    or, if there are no batches, the model's origin.
+    """
+    design = model.design(data)
+    units = data.count * design / jnp.maximum(jnp.linalg.norm(design, axis=0), 1 / WILD)
+    origin = model.origin(data)
+
+    def improve(index: Array, best: Candidate) -> Candidate:
+        final = index == batches
+        starts = jax.vmap(partial(_random_subset, units, jnp.sum(data.count)))(draws[index % len(draws)])
+        starts = jnp.where(index == 0, starts.at[: len(guesses)].set(guesses), starts)
+        effort = criterion._replace(
+            tolerance=jnp.where(final, criterion.tolerance, _TRIAL_TOLERANCE),
+            max_steps=jnp.where(final, criterion.max_steps, _TRIAL_STEPS),
+        )
+        fresh = jax.vmap(partial(model.refit, data, origin))(starts)
+        parameters = jax.tree.map(partial(jnp.where, final), best.parameters, fresh)
+        scales = jnp.where(final & jnp.isfinite(best.scale), best.scale, 1)
+        tried = jax.vmap(partial(descend, model, data, effort))(parameters, scales)
+        kept = best._replace(scale=jnp.where(final, jnp.inf, best.scale))
+        both = jax.tree.map(lambda *parts: jnp.concatenate(parts), tried, kept)
+        order = jnp.argsort(both.scale)[:BATCH]
+        return jax.tree.map(lambda part: part[order], both)
+
+    nothing = Candidate(origin, jnp.array(jnp.inf), data.count, jnp.array(False), jnp.array(0))
+    first = jax.tree.map(lambda part: jnp.stack([part] * BATCH), nothing)
+    return lax.fori_loop(0, batches + 1, partial(unstacked, improve), first)

@@ -1,5 +1,0 @@
-"""`method="rbf"`: robust local polynomials in which every window has its own robustness weights."""
-
-from jaxrbf.core.rbf.fit import MAX_ROWS, padded_size, refit, solve
-
-__all__ = ["MAX_ROWS", "padded_size", "refit", "solve"]

@@ -1,0 +1,209 @@
+"""From a table's columns to checked numbers. Every message names the column, and the row if there is one."""
+
+import difflib
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxrbf.data.cells import Cells, label
+from jaxrbf.data.options import MAX_LEVELS
+
+_DAY = pd.Timedelta(days=1)
+_NAMES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one covariate becomes a number: itself, days since 1970, days, or the index of its level."""
+
+    name: str
+    kind: str = "smooth"  # or "linear" or "factor"
+    holds: str = "number"  # or "date", "utc" (a date with a time zone), "duration" or "label"
+    levels: tuple[str, ...] = ()
+
+    def encode(self, values: pd.Series) -> np.ndarray:
+        if self.kind == "factor":
+            return self._codes(Cells(values))
+        if self.holds == "number":
+            return to_numbers(values)
+        if values.isna().all():
+            return np.full(len(values), np.nan)
+        days, holds = _to_days(values, self.holds)
+        if holds != self.holds:
+            had = (
+                "had a time zone, and now has none"
+                if self.holds == "utc"
+                else "had no time zone, and now has"
+            )
+            raise ValueError(f"When the model was fitted, column {self.name!r} {had}.")
+        return days
+
+    def decode(self, numbers: np.ndarray) -> Any:
+        """The inverse of `encode`."""
+        if self.kind == "factor":
+            return np.array(self.levels, dtype=object)[numbers.astype(int)]
+        if self.holds == "number":
+            return numbers
+        elapsed = pd.TimedeltaIndex(np.round(numbers * 86400e6).astype("timedelta64[us]"))
+        return elapsed if self.holds == "duration" else _epoch(self.holds) + elapsed
+
+    def without_unused_levels(self, codes: np.ndarray) -> tuple["Column", np.ndarray]:
+        used = np.bincount(codes.astype(int), minlength=len(self.levels)) > 0
+        levels = tuple(level for level, kept in zip(self.levels, used, strict=True) if kept)
+        return replace(self, levels=levels), (np.cumsum(used) - 1)[codes.astype(int)]
+
+    def _codes(self, cells: Cells) -> np.ndarray:
+        code: dict[Any, float] = {"": np.nan, **{level: i for i, level in enumerate(self.levels)}}
+        # One file's reader may keep 007 or TRUE as text, and another's make it 7 or True.
+        spellings = Counter(map(_value, self.levels))
+        by_value = {_value(level): code[level] for level in self.levels if spellings[_value(level)] == 1}
+        codes = np.array([code.get(text, by_value.get(_value(text), -1)) for text in cells.texts], float)
+        if (unseen := codes == -1).any():
+            advice = suggest(cells.texts[np.argmax(unseen)], self.levels, "levels")
+            cells.refuse(unseen, f"is a level that the model has not seen. {advice}")
+        return cells.spread(codes)
+
+
+def read_column(values: pd.Series, kind: str | None = None) -> tuple[Column, np.ndarray]:
+    """Describe and encode a covariate. Without a `kind`, what it holds decides."""
+    name = str(values.name)
+    holds = "label" if kind == "factor" else _holds(values)
+    if holds == "label" and kind in (None, "factor"):
+        cells = Cells(values)
+        column = Column(name, "factor", "label", _levels(cells, forced=kind is not None))
+        return column, column._codes(cells)
+    if holds in ("number", "label"):
+        return Column(name, kind or "smooth"), to_numbers(values)
+    days, holds = _to_days(values, holds)
+    return Column(name, kind or "smooth", holds), days
+
+
+def to_numbers(values: pd.Series) -> np.ndarray:
+    """A column in float64, NaN where it is missing. Anything else that is not a finite number is refused."""
+    if values.dtype.kind in "mMc":
+        raise ValueError(f"Column {values.name!r} must hold real numbers, not {values.dtype}.")
+    if values.dtype.kind in "biuf":
+        numbers = values.to_numpy(np.float64, na_value=np.nan)
+    else:
+        numbers = Cells(values).numbers()
+    refuse_infinite(numbers[:, None], [values.name], values.index)
+    return numbers
+
+
+def refuse_infinite(x: np.ndarray, names: Sequence[Any], rows: pd.Index) -> None:
+    if (infinite := np.isinf(x)).any():
+        row, column = np.argwhere(infinite)[0]
+        raise ValueError(
+            f"Column {names[column]!r}, row {rows[row]}: the value is infinite. Correct it or empty it."
+        )
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, Mapping):
+        return pd.DataFrame([data] if all(map(pd.api.types.is_scalar, data.values())) else data)
+    if hasattr(data, "to_pandas"):  # Polars and Arrow
+        return data.to_pandas()
+    raise TypeError(f"The data must be a DataFrame or a dict of columns, not a {type(data).__name__}.")
+
+
+def is_table(data: Any) -> bool:
+    if isinstance(data, Mapping):
+        return not hasattr(data, "tocsr")  # one of SciPy's sparse matrices is a dict
+    return isinstance(data, pd.DataFrame) or (hasattr(data, "to_pandas") and hasattr(data, "columns"))
+
+
+def find_columns(names: Sequence[str], labels: Iterable[Any]) -> list[Any]:
+    """The label of each named column. Letter case and outer spaces count only where they tell two apart."""
+    labels = list(labels)
+    found = []
+    for name in names:
+        matches = [c for c in labels if str(c) == name] or [
+            c for c in labels if _folded(c) == _folded(name) and str(c) not in names
+        ]
+        if not matches:
+            raise ValueError(f"There is no column {name!r}. {suggest(name, labels, 'columns')}")
+        if len(matches) > 1:
+            raise ValueError(f"{len(matches)} columns are named {name!r}: rename all but one.")
+        found.append(matches[0])
+    if len(set(found)) < len(set(names)):
+        raise ValueError(f"Two of the names {list(names)} mean the same column.")
+    return found
+
+
+def suggest(name: str, known: Iterable[Any], noun: str) -> str:
+    """A sentence with the nearest known name, or else the first few."""
+    by_folded = {_folded(text): str(text) for text in known}
+    if nearest := difflib.get_close_matches(_folded(name), by_folded, n=1):
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    shown = ", ".join(repr(text[:40]) for text in list(by_folded.values())[:_NAMES_SHOWN])
+    return f"The {noun} are {shown}{' and more' if len(by_folded) > _NAMES_SHOWN else ''}."
+
+
+def _folded(name: Any) -> str:
+    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
+
+
+def _value(text: str) -> Any:
+    with suppress(ValueError):
+        return float(text)
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def _holds(values: pd.Series) -> str:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return "label"
+    if isinstance(values.dtype, pd.PeriodDtype):
+        return "date"
+    by_type = {"b": "label", "M": "date", "m": "duration", **dict.fromkeys("iufc", "number")}
+    return by_type.get(values.dtype.kind) or Cells(values).meaning()
+
+
+def _levels(cells: Cells, forced: bool) -> tuple[str, ...]:
+    values = cells.values
+    present = set(cells.texts) - {""}
+    if len(present) > MAX_LEVELS:
+        raise ValueError(
+            f"Column {values.name!r} has {len(present)} levels, and a factor may have {MAX_LEVELS}: "
+            "merge the rare ones, or leave it out."
+        )
+    if not forced and len(present) > max(10, len(values) / 2):
+        raise ValueError(
+            f"Column {values.name!r} has {len(present)} different texts in {len(values)} rows, like an "
+            "identifier. Leave it out, or put it in factor() to fit one effect for each."
+        )
+    plain = {level: _folded(level).rstrip(".,;") for level in present}
+    spellings = Counter(plain.values())
+    if alike := sorted(level for level in present if spellings[plain[level]] > 1):
+        warnings.warn(
+            f"Column {values.name!r} has levels that are spelled almost alike: {alike}.", stacklevel=2
+        )
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return tuple(level for level in dict.fromkeys(map(label, values.cat.categories)) if level in present)
+    return tuple(sorted(present, key=lambda text: (isinstance(v := _value(text), str), v, text)))
+
+
+def _epoch(holds: str) -> pd.Timestamp:
+    return pd.Timestamp("1970-01-01", tz="UTC" if holds == "utc" else None).as_unit("s")
+
+
+def _to_days(values: pd.Series, holds: str) -> tuple[np.ndarray, str]:
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = values.dt.to_timestamp()
+    if values.dtype.kind not in ("Om" if holds == "duration" else "OM") + "U":
+        noun = "times" if holds == "duration" else "dates"
+        raise ValueError(f"Column {values.name!r} must hold {noun}, as when fitted, not {values.dtype}.")
+    if values.dtype.kind in "OU":
+        values = Cells(values).durations() if holds == "duration" else Cells(values).dates()
+    if holds != "duration":
+        holds = "date" if values.dt.tz is None else "utc"
+        values = values - _epoch(holds)
+    return (values / _DAY).to_numpy(np.float64, na_value=np.nan), holds

@@ -1,0 +1,171 @@
+"""From a caller's arrays to the core's rows: checked, centred, cast and padded.
+
+NumPy input is handled in float64 on the host. JAX arrays stay where they are, at their own size.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrbf.data.options import MAX_LEVELS, RESOLUTIONS, Options, is_traced, per_term
+from jaxrbf.data.problem import Rows, Settings
+from jaxrbf.runtime.memory import aligned_zeros
+from jaxrbf.tuning.methods import METHODS
+
+_ORIGIN_SAMPLE = 1001
+_MANY_ROWS = 5120  # with more, curves get twice the basis functions
+
+
+def as_array(values: Any) -> Any:
+    return values if isinstance(values, jax.Array) else np.asarray(values)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Data ready for the core. `rows` holds x and y less their origins."""
+
+    rows: Rows
+    missing: Any  # where x was NaN, or None if it never was
+    size: int  # rows before padding
+    x_origin: np.ndarray  # 2 x terms: float32 parts whose sum is exact, whatever precision stores them
+    y_origin: float
+    scale: Any
+    options: Options
+    resolution: int
+    trusted: tuple[int, ...] = ()
+
+    def settings(self, bandwidth_given: bool) -> Settings:
+        settings = self.options.settings(self.rows.x.shape[1], bandwidth_given, self.resolution)
+        return settings._replace(trusted=self.trusted)
+
+    def bandwidth(self, bandwidth: Any) -> Any:
+        """One checked half-width per term, in the rows' precision."""
+        terms, dtype = self.rows.x.shape[1], self.rows.x.dtype
+        if is_traced(bandwidth):
+            bandwidth = jnp.asarray(bandwidth, dtype)
+            per_term("bandwidth", np.ones(bandwidth.shape), terms)
+            return jnp.broadcast_to(bandwidth, (terms,))
+        values = per_term("bandwidth", bandwidth, terms)
+        if not np.all((values > 0) & np.isfinite(values)):
+            raise ValueError(f"Every bandwidth must be a positive number, but they are {values.tolist()}.")
+        return values.astype(dtype)
+
+
+def prepare(
+    x: Any, y: Any, options: Options, sample_weight: Any = None, prob: Any = None, dtype: Any = None
+) -> Problem:
+    """Rows with a NaN in x or y get count 0. The precision is `dtype`, or else what JAX gives x and y."""
+    x, y = as_array(x), as_array(y)
+    x = x[:, None] if x.ndim == 1 else x
+    if x.ndim != 2 or y.shape != x.shape[:1] or 0 in x.shape:
+        raise ValueError(f"x must be rows x terms and y one value per row, not {x.shape} and {y.shape}.")
+    size, terms = x.shape
+    dtype = jax.dtypes.canonicalize_dtype(
+        dtype or jnp.result_type(*map(jax.dtypes.canonicalize_dtype, (x.dtype, y.dtype)), float)
+    )
+    count = _row_values("sample_weight", sample_weight, size, "at least 0", lambda v: (v >= 0) & (v < np.inf))
+    prob = _row_values("prob", prob, size, "above 0 and at most 1", lambda v: (v > 0) & (v <= 1))
+    is_factor = np.array([kind == "factor" for kind in options.kinds(terms)])
+    padded = METHODS[options.method].padded_size(size) if isinstance(x, np.ndarray) else size
+
+    x_origin = _float32_parts(_origin(x) * ~is_factor)
+    y_origin = float(_origin(y))
+    ones = _padded(np.empty(0), padded, 1, dtype)
+    rows = Rows(
+        x=_shifted("x", x, x_origin.sum(axis=0, dtype=np.float64), padded, dtype),
+        y=_shifted("y", y, y_origin, padded, dtype),
+        count=_padded(np.broadcast_to(1, size) if count is None else count, padded, 0, dtype),
+        prob=ones if prob is None else _padded(prob, padded, 1, dtype),
+        noise=ones,
+    )
+    scale = None if options.scale is None else as_array(options.scale).astype(dtype)
+    rows, missing = _complete(rows)
+    counted = size if is_traced(rows.count) else rows.count.sum()
+    resolution = max(options.resolution or RESOLUTIONS[bool(counted > _MANY_ROWS)], _levels(x, is_factor))
+    return Problem(rows, missing, size, x_origin, y_origin, scale, options, resolution)
+
+
+def centred(x: Any, origin: Any, dtype: Any) -> Any:
+    """New points less the origin of a fit, with no precision lost before the cast."""
+    x = as_array(x)
+    x = x[:, None] if x.ndim == 1 and origin.shape[1] == 1 else x
+    if x.ndim != 2 or x.shape[1] != origin.shape[1]:
+        raise ValueError(f"x must be points x {origin.shape[1]} terms, not {x.shape}.")
+    if isinstance(x, np.ndarray) and not is_traced(origin):
+        return (x - np.asarray(origin, np.float64).sum(axis=0)).astype(dtype)
+    return (x - origin[0] - origin[1]).astype(dtype)
+
+
+def _row_values(name: str, values: Any, size: int, rule: str, allowed: Any) -> Any:
+    if values is None:
+        return None
+    values = as_array(values)
+    if values.shape != (size,):
+        raise ValueError(f"{name} must have one value for each of the {size} rows, not shape {values.shape}.")
+    if not is_traced(values) and not (good := allowed(np.asarray(values))).all():
+        row = int(np.argmin(good))
+        raise ValueError(f"{name} must be {rule}, but it is {values[row]} in row {row}.")
+    return values
+
+
+def _origin(values: Any) -> np.ndarray:
+    """Any typical value will do, so take the median of a few rows."""
+    if not isinstance(values, np.ndarray):
+        return np.zeros(values.shape[1:])
+    sample = np.sort(values[:: 1 + len(values) // _ORIGIN_SAMPLE].astype(np.float64), axis=0)
+    middle = np.count_nonzero(~np.isnan(sample), axis=0, keepdims=True) // 2
+    return np.nan_to_num(np.take_along_axis(sample, middle, axis=0)[0], posinf=0, neginf=0)
+
+
+def _float32_parts(values: np.ndarray) -> np.ndarray:
+    values = np.where(np.abs(values) < np.finfo(np.float32).max, values, 0)
+    high = values.astype(np.float32)
+    return np.stack([high, (values - high).astype(np.float32)])
+
+
+def _shifted(name: str, values: Any, origin: Any, size: int, dtype: Any) -> Any:
+    if not isinstance(values, np.ndarray):
+        return _padded(values, size, 0, dtype)
+    if (infinite := np.isinf(values)).any():
+        row, *column = np.argwhere(infinite)[0]
+        raise ValueError(f"{name} is infinite in row {row}" + "".join(f", column {j}" for j in column) + ".")
+    out = aligned_zeros((size, *values.shape[1:]), dtype)
+    with np.errstate(over="ignore"):
+        np.subtract(values, origin, out=out[: len(values)], dtype=np.float64, casting="unsafe")
+    largest = np.finfo(dtype).max / 1e6  # so that a wild value stays wild in float32, and finite
+    return np.clip(out, -largest, largest, out=out)
+
+
+def _padded(values: Any, size: int, fill: int, dtype: Any) -> Any:
+    if not isinstance(values, np.ndarray):
+        values = values.astype(dtype)
+        return (
+            values if len(values) == size else jnp.pad(values, (0, size - len(values)), constant_values=fill)
+        )
+    out = aligned_zeros((size,), dtype)
+    out[: len(values)], out[len(values) :] = values, fill
+    return out
+
+
+def _complete(rows: Rows) -> tuple[Rows, Any]:
+    xp: Any = np if isinstance(rows.x, np.ndarray) and isinstance(rows.y, np.ndarray) else jnp
+    if xp is np and not (np.isnan(rows.x).any() or np.isnan(rows.y).any()):
+        return rows, None
+    missing = ~xp.isfinite(rows.x)
+    whole = ~missing.any(axis=1) & xp.isfinite(rows.y)
+    x, y = xp.where(missing, 0, rows.x), xp.where(whole, rows.y, 0)
+    return rows._replace(x=x, y=y, count=rows.count * whole), missing
+
+
+def _levels(x: Any, is_factor: np.ndarray) -> int:
+    if not is_factor.any():
+        return 0
+    if is_traced(x):
+        return MAX_LEVELS
+    codes = np.nan_to_num(np.asarray(x)[:, is_factor])
+    if not np.all((codes == np.round(codes)) & (codes >= 0) & (codes < MAX_LEVELS)):
+        raise ValueError(f"A factor's column must hold whole numbers from 0 to {MAX_LEVELS - 1}.")
+    return int(2 ** np.ceil(np.log2(codes.max() + 1)))

@@ -1,0 +1,118 @@
+"""The keywords that the estimator and the array functions share: their defaults and their checks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrbf.data.problem import Settings
+from jaxrbf.robust.losses import LOSSES
+
+METHOD_NAMES = ("smooth", "rbf")
+KINDS = ("smooth", "linear", "factor")
+RESOLUTIONS = (64, 128, 256)
+MAX_LEVELS = RESOLUTIONS[-1]
+
+
+def is_traced(value: Any) -> bool:
+    """Whether a value is known only by its shape, inside a caller's `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def check_positive(name: str, value: Any) -> None:
+    if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, Real) or not 0 < float(value) < np.inf:
+        raise ValueError(f"{name} must be a positive number, not {value!r}.")
+
+
+def check_whole(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
+
+
+def per_term(name: str, value: Any, terms: int) -> np.ndarray:
+    """One number for each term, from one for all or a sequence."""
+    try:
+        values = np.asarray(value, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be 'auto', a number or one number per term, not {value!r}.") from None
+    if values.shape not in ((), (terms,)):
+        raise ValueError(f"{name} has {values.size} values, but the model has {terms} terms.")
+    return np.broadcast_to(values, (terms,))
+
+
+@dataclass(frozen=True)
+class Options:
+    """See docs/reference.md. `terms` is one kind per column."""
+
+    method: str = "smooth"
+    loss: str = "tukey"
+    tuning: float | None = None
+    degree: Any = "auto"
+    warp: Any = "auto"
+    terms: Sequence[str] | None = None
+    scale: Any = None
+    tol: float = 1e-7
+    max_iter: int = 1000
+    resolution: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, METHOD_NAMES)
+        check_choice("loss", self.loss, tuple(LOSSES))
+        check_positive("tol", self.tol)
+        if self.tuning is not None:
+            check_positive("tuning", self.tuning)
+        if self.scale is not None and not is_traced(self.scale):
+            check_positive("scale", self.scale)
+        check_whole("max_iter", self.max_iter, 1)
+        if self.resolution not in (None, *RESOLUTIONS):
+            raise ValueError(f"resolution must be None or one of {RESOLUTIONS}, not {self.resolution!r}.")
+
+    def settings(self, terms: int, bandwidth_given: bool, resolution: int) -> Settings:
+        kinds = self.kinds(terms)
+        degree = self._numbers("degree", self.degree, 1 if bandwidth_given else None, terms)
+        warp = self._numbers("warp", self.warp, 0 if bandwidth_given else None, terms)
+        if degree is not None and not set(degree) <= {0, 1, 2, 3}:
+            raise ValueError(f"degree must be 0, 1, 2 or 3, not {self.degree!r}.")
+        if warp is not None and not all(0 <= share <= 1 for share in warp):
+            raise ValueError(f"warp must lie between 0 and 1, not {self.warp!r}.")
+        if self.method == "rbf" and (any(warp or ()) or set(kinds) != {"smooth"}):
+            raise ValueError("method='rbf' has no warp and no linear or factor terms: use method='smooth'.")
+        return Settings(
+            method=self.method,
+            loss=self.loss,
+            tuning=LOSSES[self.loss].tuning if self.tuning is None else float(self.tuning),
+            kinds=kinds,
+            degree=None if degree is None else tuple(map(int, degree)),
+            warp=warp,
+            resolution=resolution,
+            tol=float(self.tol),
+            max_iter=int(self.max_iter),
+        )
+
+    def kinds(self, terms: int) -> tuple[str, ...]:
+        kinds = ("smooth",) * terms if self.terms is None else tuple(self.terms)
+        if len(kinds) != terms:
+            raise ValueError(f"terms has {len(kinds)} kinds, but x has {terms} columns.")
+        for kind in kinds:
+            check_choice("Each of terms", kind, KINDS)
+        return kinds
+
+    @staticmethod
+    def _numbers(name: str, value: Any, default: int | None, terms: int) -> tuple[float, ...] | None:
+        if is_auto(value):
+            value = default
+        return None if value is None else tuple(per_term(name, value, terms).tolist())

@@ -1,0 +1,202 @@
+"""From what a caller passes to `fit` and `predict` to float64 arrays, in a few passes and few copies."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_array, column_or_1d
+
+from jaxrbf.data.columns import (
+    Column,
+    as_frame,
+    find_columns,
+    is_table,
+    read_column,
+    refuse_infinite,
+    to_numbers,
+)
+from jaxrbf.data.options import KINDS, check_choice
+
+_FOLD = 256
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows that a fit uses: complete, and of positive weight. `x` may be the caller's own array."""
+
+    response: str
+    columns: tuple[Column, ...]
+    x: np.ndarray
+    y: np.ndarray
+    count: np.ndarray | None
+    prob: np.ndarray | None
+    labels: pd.Index
+    limits: np.ndarray  # 2 x terms: each covariate's least and greatest value
+    dropped: int
+    gaps: dict[str, int]  # how many rows each cause would drop by itself
+
+
+def as_covariates(X: Any) -> pd.DataFrame | np.ndarray:
+    """A frame, or a matrix of real numbers. Neither is copied."""
+    if is_table(X):
+        return as_frame(X)
+    if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "iuf"):
+        X = check_array(_unmasked(X), dtype=None, ensure_all_finite=False, input_name="X")
+    return X if X.dtype.kind in "iuf" else pd.DataFrame(X, columns=_array_names(X.shape[1])).infer_objects()
+
+
+def read_sample(X: pd.DataFrame | np.ndarray, y: Any, terms: Any, sample_weight: Any, prob: Any) -> Sample:
+    columns, x, labels = _covariates(X, terms)
+    response, y = _response(y, labels)
+    count, prob = _per_row("sample_weight", sample_weight, labels), _per_row("prob", prob, labels)
+    names, limits = [column.name for column in columns], column_limits(x)
+    if not np.isfinite(limits).all():
+        refuse_infinite(x, names, labels)
+    unusable = {f"no {names[j]}": np.isnan(x[:, j]) for j in np.flatnonzero(np.isnan(limits[0]))}
+    unusable = {f"no {response if response not in names else 'response'}": np.isnan(y), **unusable}
+    if count is not None:
+        _require("sample_weight", count, count >= 0, labels, "at least 0")
+        if not count.any():
+            raise ValueError("Every sample weight is zero, so there is no row to fit.")
+        unusable["weight 0"] = count == 0
+    gaps = {cause: int(np.count_nonzero(rows)) for cause, rows in unusable.items() if rows.any()}
+    size = len(y)
+    if gaps:
+        used = np.flatnonzero(~np.logical_or.reduce(list(unusable.values())))
+        if not len(used):
+            raise ValueError(f"None of the {size} rows is complete ({describe_gaps(gaps)}).")
+        x, y, labels = x.take(used, axis=0), y[used], labels[used]
+        count, prob = (None if values is None else values[used] for values in (count, prob))
+    for j, column in enumerate(columns):
+        if column.kind == "factor":
+            columns[j], x[:, j] = column.without_unused_levels(x[:, j])
+    if prob is not None:
+        _require("prob", prob, (prob > 0) & (prob <= 1), labels, "above 0 and at most 1")
+    if gaps or any(column.kind == "factor" for column in columns):
+        limits = column_limits(x)
+    return Sample(response, tuple(columns), x, y, count, prob, labels, limits, size - len(y), gaps)
+
+
+def read_points(X: pd.DataFrame | np.ndarray, columns: Sequence[Column], by_name: bool) -> np.ndarray:
+    """New rows, encoded as the fitted ones were."""
+    names = [column.name for column in columns]
+    if by_name and isinstance(X, pd.DataFrame):
+        return _stack([c.encode(X[key]) for c, key in zip(columns, find_columns(names, X), strict=True)])
+    if X.shape[1] != len(columns):
+        raise ValueError(
+            f"X has {X.shape[1]} features, but AdditiveRegressor is expecting "
+            f"{len(columns)} features as input."
+        )
+    if isinstance(X, np.ndarray) and all(column.holds == "number" for column in columns):
+        refuse_infinite(X, names, pd.RangeIndex(len(X)))
+        return X.astype(np.float64, copy=False)
+    return read_points(pd.DataFrame(X).set_axis(names, axis=1), columns, by_name=True)
+
+
+def column_limits(x: np.ndarray, skip_nan: bool = False) -> np.ndarray:
+    """Minima over maxima. NumPy reduces a few long rows ten times faster than many short ones."""
+    folded = len(x) // _FOLD * _FOLD if x.flags.c_contiguous and len(x) > 16 * _FOLD else 0
+    limits = []
+    for extreme in (np.fmin, np.fmax) if skip_nan else (np.minimum, np.maximum):
+        rows = x
+        if folded:
+            head = extreme.reduce(x[:folded].reshape(-1, _FOLD * x.shape[1]))
+            rows = np.concatenate([head.reshape(_FOLD, -1), x[folded:]])
+        limits.append(extreme.reduce(rows))
+    return np.array(limits, np.float64)
+
+
+def describe_gaps(gaps: Mapping[str, int]) -> str:
+    return ", ".join(f"{rows:,} with {cause}" for cause, rows in gaps.items())
+
+
+def by_term(parameter: str, values: Mapping, names: Sequence[str]) -> dict[int, Any]:
+    """A dict whose keys are columns' names or positions, with positions for keys."""
+
+    def position(key: Any) -> int:
+        if isinstance(key, int | np.integer) and str(key) not in names and 0 <= key < len(names):
+            return int(key)
+        try:
+            return names.index(find_columns([str(key)], names)[0])
+        except ValueError as error:
+            raise ValueError(f"In {parameter}: {error}") from None
+
+    return {position(key): value for key, value in values.items()}
+
+
+def _unmasked(values: Any) -> Any:
+    return np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else values
+
+
+def _array_names(terms: int) -> list[str]:
+    return [f"x{j}" for j in range(terms)]
+
+
+def _covariates(X: pd.DataFrame | np.ndarray, terms: Any) -> tuple[list[Column], np.ndarray, pd.Index]:
+    if 0 in X.shape:
+        raise ValueError(f"X has {X.shape[0]} rows and {X.shape[1]} columns, so there is nothing to fit.")
+    names = _array_names(X.shape[1]) if isinstance(X, np.ndarray) else [str(name) for name in X.columns]
+    if len(set(names)) < len(names):
+        find_columns(names, names)  # which refuses, and names the repeated one
+    kinds = _kinds(terms, names)
+    if isinstance(X, np.ndarray):
+        if "factor" not in kinds:
+            columns = [Column(name, kind or "smooth") for name, kind in zip(names, kinds, strict=True)]
+            return columns, X, pd.RangeIndex(len(X))
+        X = pd.DataFrame(X, columns=names, copy=False)
+    read = [read_column(values, kind) for (_, values), kind in zip(X.items(), kinds, strict=True)]
+    return [column for column, _ in read], _stack([numbers for _, numbers in read]), X.index
+
+
+def _stack(columns: Sequence[np.ndarray]) -> np.ndarray:
+    return np.stack(columns).T  # column by column in memory, which is the faster to fill and to scan
+
+
+def _kinds(terms: Any, names: list[str]) -> list[str | None]:
+    if terms is None:
+        return [None] * len(names)
+    if isinstance(terms, list | tuple) and len(terms) == len(names):
+        terms = dict(zip(names, terms, strict=True))
+    if not isinstance(terms, Mapping):
+        raise ValueError(
+            f"terms must be a dict from column to kind, such as {{'a': 'linear'}}, not {terms!r}."
+        )
+    for kind in terms.values():
+        check_choice("Each kind in terms", kind, KINDS)
+    forced = by_term("terms", terms, names)
+    return [forced.get(j) for j in range(len(names))]
+
+
+def _response(y: Any, labels: pd.Index) -> tuple[str, np.ndarray]:
+    if y is None:
+        raise ValueError("AdditiveRegressor requires y to be passed, but the target y is None.")
+    name = "y" if getattr(y, "name", None) is None else str(y.name)
+    if not isinstance(y, pd.Series) and not (type(y) is np.ndarray and y.ndim == 1):
+        y = column_or_1d(_unmasked(y), warn=True)
+    return name, _numbers(name, y, labels)
+
+
+def _per_row(name: str, values: Any, labels: pd.Index) -> np.ndarray | None:
+    if values is None:
+        return None
+    return _numbers(name, values if isinstance(values, pd.Series) else np.asarray(values), labels)
+
+
+def _numbers(name: str, values: pd.Series | np.ndarray, labels: pd.Index) -> np.ndarray:
+    if values.shape != (len(labels),):
+        raise ValueError(
+            f"{name} must have one value for each of the {len(labels)} rows, not {values.shape}."
+        )
+    if values.dtype.kind == "f":
+        numbers = np.asarray(values, np.float64)
+        refuse_infinite(numbers[:, None], [name], labels)
+        return numbers
+    return to_numbers(pd.Series(values).set_axis(labels).rename(name))
+
+
+def _require(name: str, values: np.ndarray, good: np.ndarray, labels: pd.Index, rule: str) -> None:
+    if not good.all():
+        row = np.argmin(good)
+        raise ValueError(f"{name} must be {rule}, but it is {values[row]} in row {labels[row]}.")

@@ -1,0 +1,203 @@
+"""Reading and writing tables. What pandas cannot read is reported with the option that mends it."""
+
+import re
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from jaxrbf.data.cells import MISSING
+from jaxrbf.runtime.atomic import atomic_write
+
+UNNAMED = r"Unnamed: \d+|"  # what pandas calls a column with an empty header
+_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_PARQUET = {".parquet", ".pq"}
+_SEPARATORS = {";": "';'", "\t": "tab", "|": "'|'", ",": "','"}
+_ENCODINGS = "Give its encoding, such as --encoding cp1252 (Windows) or --encoding utf-16."
+# A spreadsheet runs a cell that starts so, unless it is just a number.
+_FORMULA = r"^(?![-+][\d.,]+(?:[eE][-+]?\d+)?$)(?=\s*[-+=@]|[\t\r])"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a file is written."""
+
+    sep: str | None = None  # None: a tab for .tsv and .tab, else a comma
+    decimal: str = "."
+    encoding: str = "utf-8"
+    skip: int = 0  # lines above the header
+    sheet: str | None = None
+    date_format: str | None = None
+
+    def separator(self, path: Path) -> str:
+        if self.sep is None:
+            return "\t" if {".tsv", ".tab"} & {suffix.lower() for suffix in path.suffixes} else ","
+        return {"tab": "\t", "\\t": "\t", "space": r"\s+"}.get(self.sep, self.sep)
+
+
+def read_table(path: str | Path, reading: Reading | None = None, verbatim: bool = False) -> pd.DataFrame:
+    """A CSV, TSV, Parquet or Excel file, its rows numbered from 1.
+
+    With `verbatim`, empty rows stay, and so does the spelling of every cell of a text file.
+    """
+    path, reading = Path(path), reading or Reading()
+    if len(reading.decimal) != 1:
+        raise ValueError(f"--decimal takes one character, not {reading.decimal!r}.")
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {str(path)!r}.")
+    suffix = path.suffix.lower()
+    read = _read_parquet if suffix in _PARQUET else _read_workbook if suffix in _WORKBOOKS else _read_text
+    frame = read(path, reading, verbatim)
+    frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
+    frame.columns = [str(name).strip() for name in frame.columns]
+    empty = frame.isna().to_numpy()
+    padding = empty.all(axis=0) & frame.columns.str.fullmatch(UNNAMED)
+    frame = frame.loc[verbatim | ~empty.all(axis=1), ~padding]
+    if frame.empty:
+        raise ValueError(f"{path} has no rows under its header.")
+    if frame.columns.str.fullmatch(UNNAMED).mean() > 0.5:
+        advice = "If the header is further down, pass over the lines above it with --skip LINES."
+        warnings.warn(f"Most columns of {path} have no name. {advice}", stacklevel=2)
+    if not verbatim and _ends_in_totals(frame):
+        warnings.warn(
+            f"Left out row {frame.index[-1]}, which holds the sums of the rows above.", stacklevel=2
+        )
+        frame = frame[:-1]
+    frame.attrs.update(decimal=reading.decimal, date_format=reading.date_format)
+    return frame
+
+
+def write_csv(frame: pd.DataFrame, path: str | Path, **dialect: Any) -> None:
+    """Write the columns, not the index, all at once or not at all."""
+    safe = spreadsheet_safe(frame)
+    texts = [safe.columns, *(values.dropna() for _, values in safe.items() if values.dtype.kind == "O")]
+    plain = all(str(text).isascii() for values in texts for text in values.unique())
+    with atomic_write(Path(path)) as file:
+        # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
+        safe.to_csv(file, index=False, encoding="utf-8" if plain else "utf-8-sig", **dialect)
+
+
+def spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
+    """Put an apostrophe before any text that a spreadsheet would run as a formula."""
+    safe = frame.set_axis([re.sub(_FORMULA, "'", str(name)) for name in frame.columns], axis=1)
+    for position, (_, values) in enumerate(frame.items()):
+        if values.dtype.kind in "OU":
+            texts = values.astype(object).map(lambda cell: re.sub(_FORMULA, "'", str(cell)), "ignore")
+            safe.isetitem(position, texts.astype(object))
+    return safe
+
+
+def refuse_overwrite(outputs: Iterable[str | Path], inputs: Iterable[str | Path]) -> None:
+    sources = [Path(source) for source in inputs if Path(source).exists()]
+    for output in map(Path, outputs):
+        if output.exists() and any(output.samefile(source) for source in sources):
+            raise ValueError(f"{output} is an input, and would be overwritten: choose another --out.")
+
+
+def _ends_in_totals(frame: pd.DataFrame) -> bool:
+    """Whether two cells of the last row are sums, and so large that chance cannot explain it."""
+    numbers = frame.select_dtypes("number").astype(float)
+    above, last = numbers[:-1], numbers.iloc[-1]
+    is_sum = (above.sum() - last).abs() < 1e-3 * last.abs()
+    return (is_sum & (last.abs() > 3 * above.abs().max())).sum() >= 2
+
+
+def _read_parquet(path: Path, reading: Reading, verbatim: bool) -> pd.DataFrame:
+    try:
+        frame = pd.read_parquet(path)
+    except (ValueError, OSError) as error:
+        raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
+    return frame.reset_index() if any(frame.index.names) else frame
+
+
+def _read_workbook(path: Path, reading: Reading, verbatim: bool) -> pd.DataFrame:
+    from python_calamine import CalamineError
+
+    try:
+        with pd.ExcelFile(path, engine="calamine") as book:
+            sheets = book.sheet_names
+            cells = pd.read_excel(
+                book, reading.sheet or 0, header=None, dtype=object, keep_default_na=False, na_values=MISSING
+            )
+    except (CalamineError, ValueError) as error:
+        raise ValueError(f"{path} cannot be read as a workbook: {error}") from None
+    if reading.sheet is None and len(sheets) > 1:
+        warnings.warn(f"Read the first of the sheets {sheets}; --sheet picks another.", stacklevel=3)
+    cells = cells[reading.skip :]
+    cells = cells[cells.notna().any(axis=1).cummax()].dropna(axis=1, how="all")
+    if cells.empty:
+        raise ValueError(f"{path} is empty.")
+    filled = cells.notna().sum(axis=1)
+    if filled.iloc[0] == 1 < filled.max():
+        _refuse_title(path, cells.iloc[0], f"--skip {(filled > 1).idxmax()}")
+    return cells[1:].set_axis(_names(cells.iloc[0]), axis=1).infer_objects()
+
+
+def _read_text(path: Path, reading: Reading, verbatim: bool) -> pd.DataFrame:
+    sep = reading.separator(path)
+    if len(sep) != 1 and reading.sep != "space":
+        raise ValueError(f"--sep takes one character, 'tab' or 'space', not {sep!r}.")
+    read = partial(
+        pd.read_csv,
+        path,
+        sep=sep,
+        encoding=reading.encoding,
+        skiprows=reading.skip,
+        skipinitialspace=True,
+        keep_default_na=False,
+    )
+    try:
+        # The header is read by itself because pandas would rename a repeated name.
+        header = read(header=None, nrows=1, dtype=str).iloc[0]
+        _check_header(path, header, sep)
+        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+            frame = read(
+                index_col=False,
+                na_values=MISSING,
+                decimal=reading.decimal,
+                dtype=str if verbatim else None,
+                skip_blank_lines=len(header) > 1,  # with one column, a blank line is a missing value
+                low_memory=False,
+            )
+    except UnicodeError:
+        raise ValueError(f"{path} is not text in {reading.encoding}. {_ENCODINGS}") from None
+    except LookupError:
+        raise ValueError(f"There is no encoding {reading.encoding!r}. {_ENCODINGS}") from None
+    except pd.errors.EmptyDataError:
+        raise ValueError(f"{path} is empty.") from None
+    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+        detail = str(error).split("C error: ")[-1].strip()
+        if isinstance(error, Warning):
+            detail = f"the rows have more fields than the {len(header)} of the first line"
+        raise ValueError(
+            f"{path} is not a table: {detail}. Pass over a title with --skip LINES, give the separator "
+            "with --sep, and put quotes around a cell that holds it, such as a number with a comma."
+        ) from None
+    return frame.set_axis(_names(header), axis=1)
+
+
+def _check_header(path: Path, header: pd.Series, sep: str) -> None:
+    filled = header[header.str.strip() != ""]
+    if len(filled) == 1 and (
+        others := [mark for mark in _SEPARATORS if mark != sep and mark in filled.iloc[0]]
+    ):
+        commas = ", and --decimal , if its numbers have decimal commas" if others[0] == ";" else ""
+        raise ValueError(
+            f"The first line of {path} is one field, {filled.iloc[0][:60]!r}. If it is the header, add "
+            f"--sep {_SEPARATORS[others[0]]}{commas}. If it is a title, add --skip LINES."
+        )
+    if len(filled) <= 1 and len(header) > len(filled) + 1:
+        _refuse_title(path, filled, "--skip LINES")
+
+
+def _refuse_title(path: Path, row: pd.Series, option: str) -> None:
+    title = "".join(map(str, row.dropna()))[:60]
+    raise ValueError(f"{path} starts with {title!r}, not with a header: pass over it with {option}.")
+
+
+def _names(header: pd.Series) -> list[str]:
+    return [f"Unnamed: {i}" if pd.isna(name) or name == "" else str(name) for i, name in enumerate(header)]

@@ -1,0 +1,145 @@
+"""The robust local polynomials of one covariate, by reweighted least squares. Responses are in scales."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int
+
+from jaxrbf.rbf.medians import range_medians
+from jaxrbf.rbf.windows import Windows, at_knots, in_order, window_sums
+from jaxrbf.robust.losses import HUBER, SQUARED, TUKEY, Loss
+
+_MAX_STEPS = 500
+
+
+class Tuned(NamedTuple):
+    loss: Loss
+    tuning: ArrayLike
+
+
+class Sample(NamedTuple):
+    """What one covariate's windows are fitted to, lined up with their x."""
+
+    response: Float[Array, "padded_rows"]
+    copies: Float[Array, "padded_rows"]  # the rows' counts
+    weight: Float[Array, "padded_rows"]  # count / prob
+
+
+class Step(NamedTuple):
+    coefficients: Float[Array, "powers knots"]
+    moved: Float[Array, "knots"]  # the step's weighted mean square over each window
+    filled: Bool[Array, "knots"]  # whether any row had weight
+
+
+def tunings(loss: str, tuning: float) -> tuple[float, ...]:
+    """The constants of the losses that a window passes through: Tukey's fit starts from Huber's."""
+    return {"squared": (), "huber": (tuning,), "tukey": (HUBER.tuning, tuning)}[loss]
+
+
+def stages(constants: Sequence[float] | Array) -> list[Tuned]:
+    """The losses that go with `tunings`."""
+    robust = [Tuned(loss, constants[i]) for i, loss in enumerate((HUBER, TUKEY)[: len(constants)])]
+    return robust or [Tuned(SQUARED, SQUARED.tuning)]
+
+
+def line_up(windows: Windows, response: Array, count: Array, prob: Array) -> Sample:
+    return Sample(*(in_order(windows, values) for values in (response, count, count / prob)))
+
+
+def in_scales(values: Array, scale: Array) -> Array:
+    """Cut off far beyond where a robust loss can tell the difference, so that no sum overflows."""
+    limit = jnp.finfo(values.dtype).max ** 0.4
+    return jnp.clip(values / scale, -limit, limit)
+
+
+def solve_moments(moments: Sequence[Array] | Array, target: Sequence[Array], degree: Array) -> list[Array]:
+    """Solve sum_j moments[i + j] c[j] = target[i], elementwise, in the polynomials orthogonal on a window.
+
+    One that vanishes on the window, as far as rounding can tell, is left out with all above it. So a window
+    with too few distinct x lowers its degree, and one with no weight gives 0.
+    """
+    size, eps = len(target), jnp.finfo(target[0].dtype).eps
+    solution = [jnp.zeros_like(target[0])] * size
+    lower: list[tuple[list, Array]] = []
+    usable = jnp.array(True)
+    for power in range(size):
+        basis: list = [0] * power + [1]
+        for other, inverse in lower:
+            overlap = inverse * sum(c * moments[power + i] for i, c in enumerate(other))
+            basis[: len(other)] = [b - overlap * c for b, c in zip(basis, other, strict=False)]
+        norm = sum(a * b * moments[i + j] for i, a in enumerate(basis) for j, b in enumerate(basis))
+        rounding = 16 * eps * sum(jnp.abs(c * c * moments[2 * i]) for i, c in enumerate(basis))
+        usable &= (norm > rounding) & (power <= degree)
+        inverse = jnp.where(usable, 1 / norm, 0)
+        amount = inverse * sum(c * t for c, t in zip(basis, target, strict=False))
+        solution[: power + 1] = [s + amount * c for s, c in zip(solution, basis, strict=False)]
+        lower.append((basis, inverse))
+    return solution
+
+
+def leverages(
+    windows: Windows, sums: Float[Array, "sums knots"], degree: Int[Array, ""]
+) -> Float[Array, "powers knots"]:
+    """The polynomial in z that, times a row's weight, is the row's share in the value at the knot."""
+    z = windows.knots - windows.tiles.centre
+    return jnp.stack(solve_moments(sums, [z**power for power in range((len(sums) + 1) // 3)], degree))
+
+
+def sums_under(
+    stage: Tuned, windows: Windows, sample: Sample, coefficients: Array
+) -> Float[Array, "sums knots"]:
+    return window_sums(
+        windows, sample.response, sample.weight, coefficients, lambda u: stage.loss.weight(u, stage.tuning)
+    )
+
+
+def reweighted(
+    coefficients: Float[Array, "powers knots"],
+    sums: Float[Array, "sums knots"],
+    degree: Int[Array, ""],
+    stride: ArrayLike = 1.0,
+) -> Step:
+    """Move each polynomial `stride` times the way to its weighted least-squares fit. Under 2 descends."""
+    size = len(coefficients)
+    moments, products = sums[: 2 * size - 1], sums[2 * size - 1 :]
+    slope = [products[i] - sum(moments[i + j] * coefficients[j] for j in range(size)) for i in range(size)]
+    step = solve_moments(moments, slope, degree)
+    filled = moments[0] > 0
+    squared = sum(a * b for a, b in zip(step, slope, strict=True)) / jnp.where(filled, moments[0], 1)
+    return Step(coefficients + stride * jnp.stack(step), jnp.abs(squared), filled)
+
+
+def reachable(tolerance: ArrayLike, values: Array) -> Float[Array, ""]:
+    """A tolerance no finer than the rounding in fits of this size."""
+    return jnp.maximum(tolerance, jnp.finfo(values.dtype).eps ** 0.75 * (1 + jnp.max(jnp.abs(values))))
+
+
+def settle(
+    stage: Tuned, windows: Windows, sample: Sample, start: Array, degree: Array, tolerance: ArrayLike
+) -> Step:
+    """Reweight until no polynomial moves."""
+
+    def moving(state: tuple[Step, Array]) -> Array:
+        step, steps = state
+        least = reachable(tolerance, at_knots(windows, step.coefficients))
+        return (step.moved.max() > least**2) & (steps < _MAX_STEPS)
+
+    def reweight(state: tuple[Step, Array]) -> tuple[Step, Array]:
+        step, steps = state
+        sums = sums_under(stage, windows, sample, step.coefficients)
+        return reweighted(step.coefficients, sums, degree), steps + 1
+
+    first = Step(start, jnp.full_like(start[0], jnp.inf), jnp.zeros(start.shape[1], bool))
+    return lax.while_loop(moving, reweight, (first, jnp.array(0)))[0]
+
+
+def medians(windows: Windows, sample: Sample, powers: int) -> Float[Array, "powers knots"]:
+    """Constant polynomials at each window's plain median."""
+    half_width, rows = jnp.sqrt(windows.reach), len(windows.order)
+    low = jnp.searchsorted(windows.x[:rows], windows.knots - half_width, side="right")
+    high = jnp.searchsorted(windows.x[:rows], windows.knots + half_width, side="left")
+    middle = range_medians(sample.response[:rows], sample.copies[:rows], low, high)
+    return jnp.pad(middle[None], ((0, powers - 1), (0, 0)))

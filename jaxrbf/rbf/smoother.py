@@ -1,0 +1,157 @@
+"""Backfitting with local polynomials, as a smoother for the common loop.
+
+Every window keeps its polynomial between sweeps and takes one reweighting step in each. That has the fixed
+point of refitting every window in every sweep, at a fraction of the cost. A constant added to the response
+only shifts a local polynomial, so the curves do not depend on the intercept, and it is left for afterwards.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int
+
+from jaxrbf.data.problem import Settings
+from jaxrbf.rbf import polynomials
+from jaxrbf.rbf.loop import Stage
+from jaxrbf.rbf.polynomials import Sample, Step, Tuned
+from jaxrbf.rbf.windows import Windows, at_knots
+from jaxrbf.runtime.operations import take
+
+START_TOLERANCE = 0.01  # of the Huber fit from which Tukey's begins
+# Over-relaxation. A stage that goes on for long converges slowly, and so gains from a longer stride.
+_STRIDES = (1.25, 1.6)
+_GROWTH = 0.02  # of the stride in each sweep
+
+
+class Fits(NamedTuple):
+    """Of one term, or with a leading axis of all."""
+
+    coefficients: Float[Array, "*terms powers knots"]
+    filled: Bool[Array, "*terms knots"]
+    components: Float[Array, "*terms rows"]
+    centring: Float[Array, "*terms"]
+
+
+class State(NamedTuple):
+    fits: Fits
+    residual: Float[Array, "rows"]
+    sweeps: Int[Array, ""]  # in this stage
+
+
+def degrees(settings: Settings) -> tuple[int, ...]:
+    return settings.degree or (1,) * len(settings.kinds)
+
+
+@dataclass(frozen=True)
+class LocalPolynomials:
+    """The response is in scales, and near 0 for a typical row."""
+
+    windows: Windows  # with a leading axis of terms
+    response: Float[Array, "rows"]
+    count: Float[Array, "rows"]
+    prob: Float[Array, "rows"]
+    settings: Settings
+    ballast: Float[Array, "block tile"]  # one term's serves all, and so is not copied in every sweep
+
+    @property
+    def stages(self) -> list[Tuned]:
+        return polynomials.stages(polynomials.tunings(self.settings.loss, self.settings.tuning))
+
+    def start(self) -> State:
+        (terms, knots), dtype = self.windows.knots.shape, self.response.dtype
+        flat = jnp.zeros((terms, max(degrees(self.settings)) + 1, knots), dtype)
+        curves = jnp.zeros((terms, len(self.response)), dtype)
+        fits = Fits(flat, jnp.zeros((terms, knots), bool), curves, jnp.zeros(terms, dtype))
+        return State(fits, self.response, jnp.zeros((), jnp.int32))
+
+    def enter(self, state: State, index: Int[Array, ""]) -> tuple[State, Stage]:
+        last = index == len(self.stages) - 1
+        tolerance = jnp.where(last, self.settings.tol, START_TOLERANCE).astype(self.response.dtype)
+        state = state._replace(sweeps=jnp.zeros_like(state.sweeps))
+        return state, Stage(index, tolerance, jnp.array(self.settings.max_iter, jnp.int32), last)
+
+    def sweep(self, state: State, plan: Int[Array, ""]) -> tuple[State, Float[Array, ""]]:
+        share, stride = self.count / self.count.sum(), self._stride(state.sweeps)
+
+        def update(term: Array, now: tuple[Fits, Array, Array]) -> tuple[Fits, Array, Array]:
+            fits, residual, moved = now
+            windows, before = jax.tree.map(lambda field: _get(field, term), (self.windows, fits))
+            windows = windows._replace(ballast=self.ballast)
+            response = residual + before.components
+            sample = polynomials.line_up(windows, response, self.count, self.prob)
+            degree = jnp.array(degrees(self.settings))[term]
+            step = self._step(windows, sample, before.coefficients, degree, plan, stride)
+            curve = take(at_knots(windows, step.coefficients), windows.knot_of)
+            centring = jnp.sum(share * curve)
+            after = Fits(step.coefficients, before.filled | step.filled, curve - centring, centring)
+            fits = jax.tree.map(lambda field, new: _set(field, term, new), fits, after)
+            return fits, response - after.components, jnp.maximum(moved, step.moved)
+
+        first = state.fits, state.residual, jnp.zeros_like(self.windows.knots[0])
+        fits, residual, moved = lax.fori_loop(0, len(self.windows.knots), update, first)
+        change = jnp.sqrt(moved.max())
+        state = State(fits, residual, state.sweeps + 1)
+        is_rounding = change <= polynomials.reachable(0, fits.components)
+        if self.settings.loss == "squared":  # its scale is that of the residuals
+            change /= jnp.sqrt(jnp.sum(share * (residual - jnp.sum(share * residual)) ** 2))
+        return state, jnp.where(is_rounding, 0, change)
+
+    def edf(self, state: State) -> Float[Array, "terms"]:
+        """The trace of each term's smoother at its last weights, less 1 for the constant."""
+        stage = self.stages[-1]
+
+        def trace(term: tuple[Windows, Array, Array, Array]) -> Array:
+            windows, coefficients, component, degree = term
+            response = state.residual + component
+            sample = polynomials.line_up(windows, response, self.count, self.prob)
+            moments = polynomials.sums_under(stage, windows, sample, coefficients)
+            leverage = at_knots(windows, polynomials.leverages(windows, moments, degree)) * windows.reach
+            u = response - take(at_knots(windows, coefficients), windows.knot_of)
+            weight = self.count / self.prob * stage.loss.weight(u, stage.tuning)
+            return jnp.sum(weight * take(leverage, windows.knot_of))
+
+        terms = (
+            self.windows,
+            state.fits.coefficients,
+            state.fits.components,
+            jnp.array(degrees(self.settings)),
+        )
+        return jnp.maximum(lax.map(trace, terms) - 1, 0)
+
+    def _stride(self, sweeps: Int[Array, ""]) -> ArrayLike:
+        if self.settings.loss == "squared":
+            return 1.0
+        return jnp.minimum(_STRIDES[0] + _GROWTH * sweeps.astype(self.response.dtype), _STRIDES[1])
+
+    def _step(
+        self, windows: Windows, sample: Sample, start: Array, degree: Array, stage: Array, stride: ArrayLike
+    ) -> Step:
+        def once() -> Step:
+            branches = [partial(polynomials.sums_under, loss) for loss in self.stages]
+            return polynomials.reweighted(
+                start, lax.switch(stage, branches, windows, sample, start), degree, stride
+            )
+
+        def from_medians() -> Step:
+            medians = polynomials.medians(windows, sample, len(start))
+            step = polynomials.settle(
+                self.stages[-1], windows, sample, medians, degree, self.settings.tol / 10
+            )
+            return step._replace(moved=(step.coefficients[0] - start[0]) ** 2)
+
+        if self.settings.loss != "tukey" or 0 not in degrees(self.settings):
+            return once()
+        return lax.cond((degree == 0) & (stage == 1), from_medians, once)
+
+
+def _get(field: Array, term: Array) -> Array:
+    return lax.dynamic_index_in_dim(field, term, 0, keepdims=False, allow_negative_indices=False)
+
+
+def _set(field: Array, term: Array, value: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(field, value, term, 0, allow_negative_indices=False)

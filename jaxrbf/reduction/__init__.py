@@ -1,7 +1,0 @@
-"""Dimension reduction: a few linear combinations of the covariates that carry all they say about y."""
-
-from jaxrbf.reduction.index import IndexRegressor
-from jaxrbf.reduction.outliers import Identification, identify_outliers
-from jaxrbf.reduction.sliced import DAME, SIR
-
-__all__ = ["DAME", "SIR", "Identification", "IndexRegressor", "identify_outliers"]

@@ -1,0 +1,142 @@
+"""Robust locations and scales of one weighted sample. A weight counts rows, so 0 removes one."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float
+
+from jaxrbf.robust.losses import TUKEY, Loss
+
+MAD_TO_SIGMA = 1.4826
+BREAKDOWN_TUNING = 1.5476  # Tukey's constant for which mean rho = 1/2 at the standard normal
+_MAX_STEPS = 500
+
+
+def median(values: Float[Array, "rows"], count: Float[Array, "rows"]) -> Float[Array, ""]:
+    """The exact median, as if each value stood `count` times."""
+    ordered, counts = lax.sort((values, count), num_keys=1)
+    below = jnp.cumsum(counts)
+    half = below[-1] / 2
+    return ordered[jnp.argmax(below >= half)] / 2 + ordered[jnp.argmax(below > half)] / 2
+
+
+def mad(values: Float[Array, "rows"], count: Float[Array, "rows"]) -> Float[Array, ""]:
+    """The median absolute deviation about the median, scaled to estimate a normal's sigma."""
+    return MAD_TO_SIGMA * median(jnp.abs(values - median(values, count)), count)
+
+
+def m_scale_step(
+    residuals: Float[Array, "rows"],
+    count: Float[Array, "rows"],
+    scale: Float[Array, ""],
+    tuning: ArrayLike = BREAKDOWN_TUNING,
+    share: ArrayLike = 0.5,
+) -> Float[Array, ""]:
+    """One step toward the s that solves mean rho(residual / s) = share, for Tukey's rho."""
+    mean_rho = jnp.sum(count * TUKEY.rho(residuals / scale, tuning)) / jnp.sum(count)
+    return scale * jnp.sqrt(mean_rho / share)
+
+
+def m_location_step(
+    values: Float[Array, "rows"],
+    count: Float[Array, "rows"],
+    location: Float[Array, ""],
+    scale: Float[Array, ""],
+    loss: Loss,
+    tuning: ArrayLike,
+) -> Float[Array, ""]:
+    """One reweighted mean. It stays put where every row has weight 0."""
+    weight = count * loss.weight((values - location) / scale, tuning)
+    total = jnp.sum(weight)
+    return location + jnp.sum(weight * (values - location)) / jnp.where(total > 0, total, 1)
+
+
+def m_location(
+    values: Float[Array, "rows"],
+    count: Float[Array, "rows"],
+    start: Float[Array, ""],
+    scale: Float[Array, ""],
+    loss: Loss,
+    tuning: ArrayLike,
+) -> Float[Array, ""]:
+    """The M-estimate of location that reweighting reaches from `start`."""
+    tolerance = jnp.finfo(values.dtype).eps ** 0.7 * scale
+
+    def unsettled(state: tuple[Array, Array, Array]) -> Array:
+        _, change, steps = state
+        return (change > tolerance) & (steps < _MAX_STEPS)
+
+    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        location, _, steps = state
+        moved = m_location_step(values, count, location, scale, loss, tuning)
+        return moved, jnp.abs(moved - location), steps + 1
+
+    return lax.while_loop(unsettled, step, (start, jnp.full_like(start, jnp.inf), jnp.array(0)))[0]
+
+
+class _Bracket(NamedTuple):
+    low: Array
+    high: Array
+    guess: Array
+    miss: Array  # how far the guess is from settled
+    steps: Array
+
+
+def m_scale(
+    residuals: Float[Array, "rows"],
+    count: Float[Array, "rows"],
+    start: Float[Array, ""],
+    tuning: ArrayLike,
+    share: ArrayLike,
+    floor: ArrayLike,
+    tolerance: ArrayLike,
+) -> Float[Array, ""]:
+    """The s that solves mean rho(residual / s) = share, for Tukey's rho, or `floor` if that is larger.
+
+    Newton's method on log s, inside a bracket: `m_scale_step` crawls from a start far off.
+    """
+    total = jnp.sum(count)
+
+    def step(now: _Bracket) -> _Bracket:
+        u = residuals * jnp.exp(-now.guess)
+        excess = jnp.sum(count * TUKEY.rho(u, tuning)) / total - share
+        slope = 6 * jnp.sum(count * TUKEY.weight(u, tuning) * jnp.clip(u / tuning, -1, 1) ** 2) / total
+        low, high = jnp.where(excess > 0, now.guess, now.low), jnp.where(excess > 0, now.high, now.guess)
+        reach = 2.0**now.steps
+        moved = now.guess + jnp.clip(excess / jnp.maximum(slope, 1e-30), -reach, reach)
+        moved = jnp.where((low <= moved) & (moved <= high), moved, (low + high) / 2)
+        return _Bracket(low, high, moved, jnp.abs(moved - now.guess), now.steps + 1)
+
+    low, high = jnp.log(floor), jnp.log(jnp.finfo(residuals.dtype).max) / 2
+    first = _Bracket(
+        low, high, jnp.clip(jnp.log(start), low, high), jnp.full_like(start, jnp.inf), jnp.array(0)
+    )
+    return jnp.exp(lax.while_loop(lambda b: (b.miss > tolerance) & (b.steps < _MAX_STEPS), step, first).guess)
+
+
+def median_between(
+    sizes: Float[Array, "rows"], used: Bool[Array, "rows"], low: Float[Array, ""], high: Float[Array, ""]
+) -> Float[Array, ""]:
+    """The exact median of the used sizes, given 0 <= low <= median <= high. No sort, so linear time.
+
+    Floats from zero up are ordered as their bits are, so bisecting the bits ends within a word's length.
+    """
+    bits = jnp.dtype(f"int{8 * sizes.dtype.itemsize}")
+    sizes = jnp.where(used, sizes, jnp.inf)
+    total = jnp.sum(used, dtype=jnp.int32)
+
+    def rank(cut: Array) -> Array:
+        return jnp.sum(sizes <= cut.view(sizes.dtype), dtype=jnp.int32)
+
+    def halve(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bracket
+        middle = low + (high - low) // 2
+        excess = rank(middle) - (total + 1) // 2
+        return jnp.where(excess > 0, low, middle + (excess < 0)), jnp.where(excess < 0, high, middle)
+
+    cut = lax.while_loop(lambda b: b[0] < b[1], halve, (low.view(bits), high.view(bits)))[1]
+    under = sizes <= cut.view(sizes.dtype)
+    lower, upper = jnp.max(jnp.where(under, sizes, 0)), jnp.min(jnp.where(under, jnp.inf, sizes))
+    return jnp.where(rank(cut) > total // 2, lower, lower / 2 + upper / 2)

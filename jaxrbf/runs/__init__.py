@@ -1,5 +1,0 @@
-"""Davies' run method: a curve in one covariate with as few extremes as the residuals' signs allow."""
-
-from jaxrbf.runs.regressor import RunRegressor
-
-__all__ = ["RunRegressor"]

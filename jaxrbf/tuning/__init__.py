@@ -1,0 +1,1 @@
+"""Choosing bandwidths by cross-validation: over a grid, or down the gradient of the score."""

@@ -1,0 +1,86 @@
+"""Cross-validation of given bandwidths: of one, differentiably, or of a whole grid."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int
+
+from jaxrbf.data.inputs import Problem, prepare
+from jaxrbf.data.options import Options
+from jaxrbf.runtime.batching import concatenate
+from jaxrbf.tuning.candidates import LOOSE, progress_bar, require_values, validations
+from jaxrbf.tuning.splitting import split
+from jaxrbf.tuning.validation import validate
+
+_validate = jax.jit(validate, static_argnames="settings")
+
+
+class CrossValidation(NamedTuple):
+    predictions: Float[np.ndarray, "candidates rows"]
+    scores: Float[np.ndarray, "candidates"]
+    best: Float[np.ndarray, "terms"]  # NaN if no candidate has a finite score
+    unsettled: Int[np.ndarray, "candidates"]  # folds whose fit did not converge
+
+
+def cv_score(
+    x: Any,
+    y: Any,
+    bandwidth: Any,
+    folds: Any = None,
+    *,
+    sample_weight: Any = None,
+    prob: Any = None,
+    dtype: Any = None,
+    **options: Any,
+) -> Float[Array, ""]:
+    """The cross-validation score of one bandwidth per term; infinite if some row cannot be predicted.
+
+    Pure, and differentiable in `bandwidth`, `y` and `sample_weight`. `folds` is None for leave-one-out, a
+    count, or one label per row. The other keywords are those of `backfit`.
+    """
+    problem = prepare(x, y, Options(**options), sample_weight, prob, dtype)
+    settings = problem.settings(bandwidth_given=True)
+    bandwidth = problem.bandwidth(bandwidth)
+    return _validate(bandwidth, problem.rows, split(problem, folds), problem.scale, settings).score
+
+
+def cross_validate(
+    x: Any,
+    y: Any,
+    grid: Any,
+    folds: Any = None,
+    *,
+    sample_weight: Any = None,
+    prob: Any = None,
+    dtype: Any = None,
+    progress: bool = True,
+    **options: Any,
+) -> CrossValidation:
+    """Held-out predictions and `cv_score` for each row of `grid`, which is candidates x terms."""
+    problem = prepare(x, y, Options(**(LOOSE | options)), sample_weight, prob, dtype)
+    require_values(problem, "cross_validate")
+    grid = _checked(problem, grid)
+    with progress_bar(len(grid), "candidates", progress) as bar:
+        found = concatenate(list(validations(problem, split(problem, folds), grid, bar)))
+    best = grid[found.score.argmin()] if np.isfinite(found.score).any() else np.full(grid.shape[1], np.nan)
+    predictions = found.predictions[:, : problem.size].astype(np.float64) + problem.y_origin
+    return CrossValidation(predictions, found.score, best, found.unsettled)
+
+
+def _checked(problem: Problem, grid: Any) -> np.ndarray:
+    terms = problem.rows.x.shape[1]
+    try:
+        grid = np.array(grid, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"grid must be a table of numbers, candidates x {terms} terms.") from None
+    grid = grid[:, None] if grid.ndim == 1 and terms == 1 else grid
+    if grid.ndim != 2 or grid.shape[1] != terms or not len(grid):
+        raise ValueError(f"grid must be candidates x {terms} terms, not {grid.shape}.")
+    if not (good := ((grid > 0) & (grid < np.inf)).all(axis=1)).all():
+        row = good.argmin()
+        raise ValueError(
+            f"Every bandwidth must be a positive number, but row {row} of grid is {grid[row].tolist()}."
+        )
+    return grid

@@ -1,0 +1,48 @@
+"""How good held-out predictions are, as one number in the squared units of y."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from jaxrbf.robust.losses import TUKEY
+from jaxrbf.robust.scales import (
+    BREAKDOWN_TUNING,
+    m_location,
+    m_location_step,
+    m_scale,
+    m_scale_step,
+    mad,
+    median,
+)
+from jaxrbf.runtime.implicit import differentiable_fixed_point
+
+
+def score(errors: Float[Array, "rows"], weight: Float[Array, "rows"], loss: str) -> Float[Array, ""]:
+    """The mean squared error for squared loss, and else its robust match. Infinite if an error is NaN."""
+    known = jnp.isfinite(errors)
+    errors = jnp.where(known & (weight > 0), errors, 0)
+    value = jnp.average(errors**2, weights=weight) if loss == "squared" else _robust_square(errors, weight)
+    return jnp.where(jnp.all(known | (weight == 0)), value, jnp.inf)
+
+
+def _robust_square(errors: Float[Array, "rows"], weight: Float[Array, "rows"]) -> Float[Array, ""]:
+    """m^2 + s^2: m is Tukey's location at the scale of the MAD, and s the M-scale about m."""
+    middle, spread = lax.stop_gradient(median(errors, weight)), mad(errors, weight)
+    has_spread = spread > 0
+    unit = jnp.where(has_spread, spread, 1)
+    far, floor = 1e6, jnp.finfo(errors.dtype).eps
+    u = jnp.clip(errors - middle, -far * unit, far * unit) / unit
+
+    def step(point: tuple[Array, Array]) -> tuple[Array, Array]:
+        location, scale = point
+        return (
+            m_location_step(u, weight, location, one, TUKEY, TUKEY.tuning),
+            m_scale_step(u - location, weight, scale),
+        )
+
+    values, count = lax.stop_gradient((u, weight))
+    one = jnp.ones_like(unit)
+    location = m_location(values, count, jnp.zeros_like(unit), one, TUKEY, TUKEY.tuning)
+    scale = m_scale(values - location, count, one, BREAKDOWN_TUNING, 0.5, floor, floor**0.7)
+    location, scale = differentiable_fixed_point(step, (location, scale))
+    return jnp.where(has_spread, (middle + unit * location) ** 2 + (unit * scale) ** 2, middle**2)

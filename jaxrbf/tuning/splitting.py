@@ -1,0 +1,74 @@
+"""From the keyword `folds` to a fold for every row."""
+
+import warnings
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from jaxrbf.data.inputs import Problem
+from jaxrbf.data.options import is_auto, is_traced
+from jaxrbf.tuning.methods import METHODS
+from jaxrbf.tuning.validation import Folds
+
+_EXACT_CELLS = 600  # rows x terms up to which a search leaves one row out at a time
+_SEARCH_FOLDS = 5
+
+
+def split(problem: Problem, folds: Any) -> Folds:
+    """`folds` is None for leave-one-out, a count, one label per row, or "auto" for what is affordable."""
+    count = problem.rows.count
+    used = np.arange(problem.size) if is_traced(count) else np.flatnonzero(count)
+    if len(used) < 3:
+        raise ValueError(f"Too few rows: cross-validation needs at least 3, and {len(used)} are complete.")
+    if is_auto(folds):
+        folds = _affordable(problem, len(used))
+    label = np.full(len(count), -1, np.int32)
+    label[used] = _labels(problem, used, folds)
+    return Folds(label, int(label.max()) + 1)  # type: ignore[arg-type]
+
+
+def _affordable(problem: Problem, rows: int) -> int | None:
+    method, terms = problem.options.method, problem.rows.x.shape[1]
+    if rows > (limit := METHODS[method].search_rows):
+        raise ValueError(
+            f"A search for the bandwidths of method={method!r} would take too long beyond {limit:,} rows, "
+            f"and there are {rows:,}: give bandwidths, or use the default method='smooth'."
+        )
+    if rows * terms <= _EXACT_CELLS or rows <= _SEARCH_FOLDS:
+        return None
+    warnings.warn(
+        f"Leaving out each of {rows:,} rows in turn would be slow, so the bandwidths are chosen by "
+        f"{_SEARCH_FOLDS}-fold cross-validation. `cross_validate` and `tune_bandwidth` take other `folds`.",
+        stacklevel=4,
+    )
+    return _SEARCH_FOLDS
+
+
+def _labels(problem: Problem, used: np.ndarray, folds: Any) -> np.ndarray:
+    rows = len(used)
+    if folds is None:
+        if rows > (limit := METHODS[problem.options.method].leave_one_out_rows):
+            raise ValueError(
+                f"Leave-one-out takes {rows:,} fits for each candidate, and stops at {limit:,} rows: pass "
+                "folds=10, or insist on it with a different label for each row."
+            )
+        return np.arange(rows)
+    if isinstance(folds, Integral):
+        if not 2 <= int(folds) <= rows:
+            raise ValueError(f"folds must be from 2 to the number of rows, {rows:,}, not {folds}.")
+        return np.random.default_rng(0).permutation(rows) % int(folds)
+    if is_traced(folds):
+        raise ValueError("folds decides the shape of the program, so it cannot be traced: close over it.")
+    if np.shape(folds) != (problem.size,):
+        found = f"shape {np.shape(folds)}" if np.ndim(folds) else repr(folds)
+        raise ValueError(
+            f"folds must be a count or one label for each of the {problem.size} rows, not {found}."
+        )
+    names = np.asarray(folds)[used]
+    if (unknown := names != names).any():
+        raise ValueError(f"folds has no label in row {used[unknown.argmax()]}.")
+    labels = np.unique(names.astype(str) if names.dtype == object else names, return_inverse=True)[1]
+    if not labels.any():
+        raise ValueError("folds must have at least two different labels.")
+    return labels

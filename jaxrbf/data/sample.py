@@ -48,8 +48,8 @@ def as_covariates(X: Any) -> pd.DataFrame | np.ndarray:
 
 
 def read_sample(X: pd.DataFrame | np.ndarray, y: Any, terms: Any, sample_weight: Any, prob: Any) -> Sample:
-    columns, x, labels = _covariates(X, terms)
-    response, y = _response(y, labels)
+    columns, x, labels = read_columns(X, terms)
+    response, y = read_response(y, labels)
     count, prob = _per_row("sample_weight", sample_weight, labels), _per_row("prob", prob, labels)
     names, limits = [column.name for column in columns], column_limits(x)
     if not np.isfinite(limits).all():
@@ -77,6 +77,35 @@ def read_sample(X: pd.DataFrame | np.ndarray, y: Any, terms: Any, sample_weight:
     if gaps or any(column.kind == "factor" for column in columns):
         limits = column_limits(x)
     return Sample(response, tuple(columns), x, y, count, prob, labels, limits, size - len(y), gaps)
+
+
+def read_columns(X: pd.DataFrame | np.ndarray, terms: Any) -> tuple[list[Column], np.ndarray, pd.Index]:
+    """The columns, their numbers and the rows' labels. An array of numbers comes back as it is, unchecked."""
+    if 0 in X.shape:
+        raise ValueError(f"X has {X.shape[0]} rows and {X.shape[1]} columns, so there is nothing to fit.")
+    names = _array_names(X.shape[1]) if isinstance(X, np.ndarray) else [str(name) for name in X.columns]
+    if len(set(names)) < len(names):
+        find_columns(names, names)  # which refuses, and names the repeated one
+    kinds = _kinds(terms, names)
+    if isinstance(X, np.ndarray):
+        if "factor" not in kinds:
+            columns = [Column(name, kind or "smooth") for name, kind in zip(names, kinds, strict=True)]
+            return columns, X, pd.RangeIndex(len(X))
+        X = pd.DataFrame(X, columns=names, copy=False)
+    read = [read_column(values, kind) for (_, values), kind in zip(X.items(), kinds, strict=True)]
+    return [column for column, _ in read], _stack([numbers for _, numbers in read]), X.index
+
+
+def read_response(y: Any, labels: pd.Index) -> tuple[str, np.ndarray]:
+    """Its name, and its numbers with NaN where one is missing."""
+    if y is None:
+        raise ValueError("AdditiveRegressor requires y to be passed, but the target y is None.")
+    if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
+        y = y.iloc[:, 0]
+    name = "y" if getattr(y, "name", None) is None else str(y.name)
+    if not isinstance(y, pd.Series) and not (type(y) is np.ndarray and y.ndim == 1):
+        y = column_or_1d(_unmasked(y), warn=True)
+    return name, _numbers(name, y, labels)
 
 
 def read_points(X: pd.DataFrame | np.ndarray, columns: Sequence[Column], by_name: bool) -> np.ndarray:
@@ -134,22 +163,6 @@ def _array_names(terms: int) -> list[str]:
     return [f"x{j}" for j in range(terms)]
 
 
-def _covariates(X: pd.DataFrame | np.ndarray, terms: Any) -> tuple[list[Column], np.ndarray, pd.Index]:
-    if 0 in X.shape:
-        raise ValueError(f"X has {X.shape[0]} rows and {X.shape[1]} columns, so there is nothing to fit.")
-    names = _array_names(X.shape[1]) if isinstance(X, np.ndarray) else [str(name) for name in X.columns]
-    if len(set(names)) < len(names):
-        find_columns(names, names)  # which refuses, and names the repeated one
-    kinds = _kinds(terms, names)
-    if isinstance(X, np.ndarray):
-        if "factor" not in kinds:
-            columns = [Column(name, kind or "smooth") for name, kind in zip(names, kinds, strict=True)]
-            return columns, X, pd.RangeIndex(len(X))
-        X = pd.DataFrame(X, columns=names, copy=False)
-    read = [read_column(values, kind) for (_, values), kind in zip(X.items(), kinds, strict=True)]
-    return [column for column, _ in read], _stack([numbers for _, numbers in read]), X.index
-
-
 def _stack(columns: Sequence[np.ndarray]) -> np.ndarray:
     return np.stack(columns).T  # column by column in memory, which is the faster to fill and to scan
 
@@ -167,15 +180,6 @@ def _kinds(terms: Any, names: list[str]) -> list[str | None]:
         check_choice("Each kind in terms", kind, KINDS)
     forced = by_term("terms", terms, names)
     return [forced.get(j) for j in range(len(names))]
-
-
-def _response(y: Any, labels: pd.Index) -> tuple[str, np.ndarray]:
-    if y is None:
-        raise ValueError("AdditiveRegressor requires y to be passed, but the target y is None.")
-    name = "y" if getattr(y, "name", None) is None else str(y.name)
-    if not isinstance(y, pd.Series) and not (type(y) is np.ndarray and y.ndim == 1):
-        y = column_or_1d(_unmasked(y), warn=True)
-    return name, _numbers(name, y, labels)
 
 
 def _per_row(name: str, values: Any, labels: pd.Index) -> np.ndarray | None:

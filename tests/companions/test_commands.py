@@ -49,6 +49,18 @@ def test_incomplete_rows_are_left_out_and_counted(tmp_path):
     assert "Left out 2 of 21 rows" in result.stderr
 
 
+def test_dates_count_in_days_and_a_level_of_incomplete_rows_gets_no_dummy(tmp_path):
+    table = pd.read_csv(STACKLOSS).set_axis(["a", "day", "site", "y"], axis=1)
+    table["site"] = np.where(table.index == 0, 30, np.where(table["site"] > 86, 20, 3))
+    table.loc[0, "y"] = np.nan
+    dated = table.assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(table["day"], "D"))
+    dated.to_csv(tmp_path / "data.csv", index=False)
+    record = json.loads(run("linear", tmp_path / "data.csv", "y ~ a + day + factor(site)", "--json").stdout)
+    assert record["terms"] == ["a", "day", "site[20]"]
+    X = table.assign(site=table["site"] == 20).iloc[1:, :3]
+    assert_allclose(record["coef"], RobustLinearRegressor().fit(X, table["y"][1:]).coef_)
+
+
 def test_reduce_names_the_flagged_rows_and_plots_the_link(tmp_path):
     table = pd.DataFrame(np.random.default_rng(0).standard_normal((400, 5)), columns=list("abcde"))
     table["y"] = np.tanh(table["b"])

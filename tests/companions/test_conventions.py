@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
-from jaxrbf import DAME, SIR, IndexRegressor, RobustLinearRegressor, identify_outliers
+from jaxrbf import DAME, SIR, IndexRegressor, RobustLinearRegressor, RunRegressor, identify_outliers
 
 FITS = {
     "mm": RobustLinearRegressor().fit,
@@ -41,3 +41,24 @@ def test_the_cause_is_named(fit, message):
     X = FAULTS[message]
     with pytest.raises(ValueError, match=message):
         FITS[fit](X, np.arange(len(X)))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.float32, object, str])
+def test_an_array_holds_numbers_whatever_its_type(dtype):
+    x, y = np.arange(40)[:, None] // 20, np.arange(40) // 20
+    model = RunRegressor().fit(x.astype(dtype), y)
+    assert (model.term_names_, model.x_.dtype) == (["x0"], np.float64)
+    assert not hasattr(model, "feature_names_in_")
+    np.testing.assert_array_equal(model.predict(x), y)
+    np.testing.assert_array_equal(model.predict(x.astype(dtype)), y)
+
+
+@pytest.mark.parametrize(("value", "fault"), [(np.nan, "missing"), (np.inf, "infinite")])
+def test_a_bad_response_or_new_row_is_named(value, fault):
+    spoiled = TABLE.mask((TABLE.index == 105)[:, None] & np.ones(3, bool), value)
+    with pytest.raises(ValueError, match=f"'b', row 105.*{fault}"):
+        RunRegressor().fit(TABLE["a"], spoiled[["b"]])
+    with pytest.raises(ValueError, match=f"'a', row 105.*{fault}"):
+        RunRegressor().fit(TABLE["a"], TABLE["b"]).predict(spoiled["a"])
+    with pytest.raises(ValueError, match=f"'x0', row 5.*{fault}"):
+        RunRegressor().fit(TABLE["a"].to_numpy(), TABLE["b"]).predict(spoiled["a"].to_numpy())

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from jaxrbf.data.collinearity import REPEATED, collinear_columns
 from jaxrbf.data.columns import Column
 from jaxrbf.data.options import MAX_LEVELS, Options
 from jaxrbf.data.problem import Solution
@@ -148,7 +149,7 @@ def _check_ties(sample: Sample, options: Options) -> None:
 def _check_dependence(sample: Sample) -> None:
     x, columns = sample.x, sample.columns
     few = x[_glance(len(x))]
-    involved = set(_dependent(x)) if len(columns) > 1 and len(_dependent(few)) else set()
+    involved = set(collinear_columns(x, REPEATED)) if len(columns) > 1 else set()
     for j, k in permutations(range(len(columns)), 2):
         if columns[j].kind == "factor" and all(_decides(rows[:, j], rows[:, k]) for rows in (few, x)):
             involved |= {j, k}
@@ -164,19 +165,6 @@ def _decides(codes: np.ndarray, values: np.ndarray) -> bool:
     index, of_level = codes.astype(np.intp), np.zeros(MAX_LEVELS)
     of_level[index] = values
     return np.array_equal(of_level[index], values)
-
-
-def _dependent(x: np.ndarray) -> np.ndarray:
-    """The columns that are linear functions of others."""
-    steps = np.subtract(x[1:], x[:-1], dtype=np.float64)
-    with np.errstate(all="ignore"):
-        size = np.median(np.abs(steps[_glance(len(steps))]), axis=0)
-        steps /= np.where(size > 0, size, np.where(steps.any(axis=0), np.abs(steps).mean(axis=0), 1))
-        steps /= np.maximum(np.abs(steps).max(axis=1, keepdims=True), 1)  # or one wild row would decide
-        gram = steps.T @ steps
-        norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
-        values, vectors = np.linalg.eigh(np.nan_to_num(gram / norms / norms[:, None]))
-    return np.flatnonzero((vectors[:, values < 1e-10] ** 2).sum(axis=1) > 1e-6)
 
 
 def _check_curves(columns: Sequence[Column], curves: Any, loss: str) -> None:

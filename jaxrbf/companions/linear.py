@@ -71,9 +71,9 @@ class RobustLinearRegressor(RegressorMixin, BaseEstimator):
         rows, intercept = len(y), bool(self.fit_intercept)
         size = len(covariates.names) + intercept
         require_rows(rows, size + 1, f"a fit of {size} coefficients")
+        check_rank(covariates.x, covariates.names, intercept)
         order = search_order(y, *covariates.x.T) if self.method == "mm" else slice(None)
         design = standardise(covariates.x[order], centred=intercept, ones=intercept)
-        check_rank(design.values[int(intercept) :, :rows], covariates.names, intercept)
         response = standardise(y[order, None], centred=intercept)
         data = as_data(design.values, rows, response.values[0])
         unit = response.spread.item()

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from jaxrbf.companions.multivariate.moments import BLOCK, WILD, Data
 from jaxrbf.companions.multivariate.s_estimates import BATCH, Candidate, Criterion, Model, descend, search
-from jaxrbf.companions.multivariate.standardised import pad, padded_size, unit_rows
+from jaxrbf.companions.multivariate.standardised import pad, padded_size
 
 _BATCHES = 50
 _ROWS_PER_PARAMETER = 20
@@ -64,7 +64,8 @@ def _guesses(data: Data) -> Float[np.ndarray, "guesses padded"]:
 def _sample(model: Model, data: Data, size: int) -> Data:
     """The first rows, and further ones in any direction that these barely span, such as a rare level."""
     rows = int(data.count.sum())
-    units = unit_rows(np.asarray(model.design(data))[:, :rows])
+    design = np.asarray(model.design(data))[:, :rows]
+    units = design / np.maximum(np.linalg.norm(design, axis=0), 1 / WILD)  # or a wild row drowns the others
     chosen, wanted = np.arange(size - size // 8), np.arange(size - size // 8, rows)
     while len(wanted) and len(chosen) < size:
         moments = units[:, chosen] @ units[:, chosen].T

@@ -13,15 +13,9 @@ from jaxrbf.companions.multivariate.moments import Data
 from jaxrbf.companions.multivariate.s_estimates import Candidate, Criterion
 from jaxrbf.companions.multivariate.s_search import s_estimate, search_order
 from jaxrbf.companions.multivariate.scatter import SCATTER
-from jaxrbf.companions.multivariate.standardised import (
-    as_data,
-    check_rank,
-    dependent_columns,
-    pad,
-    quoted,
-    standardise,
-)
+from jaxrbf.companions.multivariate.standardised import as_data, check_rank, pad, quoted, standardise
 from jaxrbf.companions.reduction.calibration import ONE_MINIMUM, cutoff, distances, scatter_criterion
+from jaxrbf.data.collinearity import singular_columns
 
 _TIED = 0.45  # the share of equal values from which a column counts as a dummy
 _BREAKDOWNS = (0.5, 0.25)
@@ -60,10 +54,10 @@ def identify(covariates: Covariates, alpha: float) -> tuple[Identification, Floa
         raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
     (rows, columns), names = covariates.x.shape, np.array(covariates.names, object)
     require_rows(rows, 2 * columns + 1, f"a robust scatter of {columns} columns")
+    check_rank(covariates.x, covariates.names, centred=True)
     order = search_order(*covariates.x.T)
     standard = standardise(covariates.x[order])
     z = standard.values[:, :rows]
-    check_rank(z, covariates.names, centred=True)
 
     tied = np.array([_mostly_one_value(column) for column in z])
     if tied.any():
@@ -97,7 +91,7 @@ def _s_estimate(z: Float[np.ndarray, "columns rows"], names: list[str]) -> _Esti
         root = float(found.scale) * np.linalg.inv(found.parameters.whitener)
         weights = found.weights[: z.shape[1]]
         moments = np.atleast_2d(np.cov(z, aweights=weights, ddof=0))
-        dependent = dependent_columns(moments * (np.diag(moments) > _FLAT))
+        dependent = singular_columns(moments * (np.diag(moments) > _FLAT))
         if not len(dependent):
             if flat:
                 warnings.warn(

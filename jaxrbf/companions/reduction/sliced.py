@@ -13,16 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxrbf.companions.multivariate.covariates import Covariates, read_new, read_training, require_rows
 from jaxrbf.companions.multivariate.slices import sliced_components
-from jaxrbf.companions.multivariate.standardised import (
-    as_data,
-    check_rank,
-    dependent_columns,
-    pad,
-    quoted,
-    standardise,
-)
+from jaxrbf.companions.multivariate.standardised import as_data, check_rank, pad, quoted, standardise
 from jaxrbf.companions.reduction.outliers import identify
 from jaxrbf.companions.reduction.slicing import dimension_test, slice_labels
+from jaxrbf.data.collinearity import singular_columns
 from jaxrbf.data.options import check_whole, is_auto
 
 _ROWS_SHOWN = 20
@@ -105,9 +99,9 @@ class SIR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """`robust` is a scatter and the units of its columns. The test is the classical one either way."""
         (rows, columns), among = x.shape, "" if robust is None else " once the outliers are set aside"
         require_rows(rows, max(columns + 1, 3), f"the covariance of {columns} columns")
+        check_rank(x, self.term_names_, centred=True, among=among)
         standard = standardise(x)
-        check_rank(standard.values[:, :rows], self.term_names_, centred=True, among=among)
-        if len(dependent := dependent_columns(np.atleast_2d(np.cov(standard.values[:, :rows])))):
+        if len(dependent := singular_columns(np.atleast_2d(np.cov(standard.values[:, :rows])))):
             names = quoted([self.term_names_[j] for j in dependent])
             raise ValueError(f"Wild values in columns {names} make their covariance singular: use DAME.")
         labels = slice_labels(y, self.n_slices)

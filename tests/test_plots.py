@@ -1,4 +1,6 @@
 import io
+import re
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -23,6 +25,12 @@ def drawn(figure):
 
 def texts(labels):
     return [label.get_text() for label in labels]
+
+
+def test_plots_import_no_estimator():
+    source = "".join(path.read_text(encoding="utf-8") for path in Path(plots.__file__).parent.glob("*.py"))
+    imported = set(re.findall(r"^ *(?:from|import) (jaxrbf\b(?:\.\w+)?)", source, re.MULTILINE))
+    assert imported <= {"jaxrbf.plots", "jaxrbf.robust", "jaxrbf.data", "jaxrbf.runtime"}
 
 
 def test_curves_show_dates_levels_bands_and_outliers():

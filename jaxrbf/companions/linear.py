@@ -20,6 +20,7 @@ from jaxrbf.companions.multivariate.s_search import s_estimate, search_order
 from jaxrbf.companions.multivariate.standardised import Standardised, as_data, check_rank, standardise
 from jaxrbf.data.options import check_choice, check_positive
 from jaxrbf.robust.losses import HUBER, TUKEY
+from jaxrbf.robust.outliers import CUTOFF
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,7 +31,6 @@ _ROUNDING = 1e-12  # of a standardised residual
 _EXACT = 100  # roundings within which a row lies on the fit
 _NARROWEST_BEND = 0.3  # scales: inside a narrower one, too few rows lie to estimate the standard errors from
 _WARM_START_ROWS = 8 * BLOCK
-CUTOFF = 3  # scales
 
 
 def _huber(data: Data, threshold: float, floor: float) -> Candidate:

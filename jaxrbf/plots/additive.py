@@ -1,6 +1,6 @@
 """An additive model's curves, and its residuals."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import ndtr, ndtri
 
-from jaxrbf.additive.training import CUTOFF
 from jaxrbf.data.columns import Column
 from jaxrbf.plots.canvas import (
     CURVE,
@@ -22,16 +21,30 @@ from jaxrbf.plots.canvas import (
     panels,
     points,
 )
-
-if TYPE_CHECKING:
-    from jaxrbf.additive.estimator import AdditiveRegressor
+from jaxrbf.robust.outliers import CUTOFF
 
 _MOST_LABELS = 8
 
 
+class AdditiveFit(Protocol):
+    loss: str
+    response_: str
+    columns_: tuple[Column, ...]
+
+    @property
+    def covariates_(self) -> np.ndarray: ...
+    @property
+    def components_(self) -> np.ndarray: ...
+    @property
+    def residuals_(self) -> np.ndarray: ...
+    def curves(self, *, level: float = ..., simultaneous: bool = ...) -> dict[str, pd.DataFrame]: ...
+    def residual_table(self) -> pd.DataFrame: ...
+    def is_outlier(self, rule: str) -> np.ndarray: ...
+
+
 def curves(
-    model: "AdditiveRegressor",
-    other: "AdditiveRegressor | None" = None,
+    model: AdditiveFit,
+    other: AdditiveFit | None = None,
     *,
     labels: tuple[str, str] | None = None,
     level: float = 0.95,
@@ -71,18 +84,18 @@ def curves(
     return figure
 
 
-def diagnostics(model: "AdditiveRegressor", rule: str = "scale") -> Figure:
+def diagnostics(model: AdditiveFit, rule: str = "scale") -> Figure:
     """The residuals against the fitted values, against normal quantiles, and as a boxplot."""
     figure, (against_fit, normal, box) = panels(3)
-    outliers = model.is_outlier(rule)
-    scaled = in_view(against_fit, model.residual_table()["scaled_residual"].to_numpy(), outliers)
-    points(against_fit, model.fitted_, scaled, outliers)
+    outliers, table = model.is_outlier(rule), model.residual_table()
+    scaled = in_view(against_fit, table["scaled_residual"].to_numpy(), outliers)
+    points(against_fit, table["fitted"].to_numpy(), scaled, outliers)
     for height in (-CUTOFF, 0, CUTOFF):
         against_fit.axhline(height, color=CURVE, linewidth=1, linestyle=":" if height else "-")
     against_fit.set(xlabel=f"Fitted {literal(model.response_)}", ylabel="Residual, in scales")
 
     _draw_quantiles(normal, scaled)
-    _draw_boxplot(box, scaled, model.is_outlier("boxplot"), model.rows_)
+    _draw_boxplot(box, scaled, model.is_outlier("boxplot"), table.index)
     return figure
 
 
@@ -109,7 +122,7 @@ def _draw_boxplot(panel: Axes, scaled: np.ndarray, beyond: np.ndarray, labels: p
         panel.text(side, scaled[row], literal(labels[row]), ha=align, va="center", fontsize="small")
 
 
-def _names(model: "AdditiveRegressor", other: "AdditiveRegressor | None") -> tuple[str, str]:
+def _names(model: AdditiveFit, other: AdditiveFit | None) -> tuple[str, str]:
     if other is None or other.loss == model.loss:
         return "fit", "other fit"
     return f"{model.loss} loss", f"{other.loss} loss"

@@ -1,18 +1,26 @@
 """A robust linear fit, and its residuals."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
-from jaxrbf.companions.linear import CUTOFF
 from jaxrbf.plots.canvas import CURVE, in_view, literal, panels, points
-
-if TYPE_CHECKING:
-    from jaxrbf.companions.linear import RobustLinearRegressor
+from jaxrbf.robust.outliers import CUTOFF
 
 
-def plot_linear(model: "RobustLinearRegressor") -> Figure:
+class LinearFit(Protocol):
+    response_name_: str
+    scale_: float
+    fitted_: np.ndarray
+    residuals_: np.ndarray
+
+    def residual_table(self) -> pd.DataFrame: ...
+    def is_outlier(self) -> np.ndarray: ...
+
+
+def plot_linear(model: LinearFit) -> Figure:
     figure, (against_fit, by_row) = panels(2, size=(4.6, 3.6))
     outliers, response = model.is_outlier(), literal(model.response_name_)
     observed = in_view(against_fit, model.residual_table()["observed"].to_numpy(), outliers)

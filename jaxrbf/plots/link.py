@@ -1,26 +1,32 @@
 """The link of an index model."""
 
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxrbf.companions.runs import RunRegressor
 from jaxrbf.plots.canvas import CURVE, in_view, literal, panels, points
-from jaxrbf.plots.runs import draw_runs, far_from_curve
-
-if TYPE_CHECKING:
-    from jaxrbf.companions.reduction import IndexRegressor
+from jaxrbf.plots.runs import RunFit, draw_runs, far_from_curve
 
 _GRID = 200
 
 
-def plot_link(model: "IndexRegressor") -> Figure:
+class IndexFit(Protocol):
+    response_name_: str
+    indices_: np.ndarray
+    y_: np.ndarray
+    outliers_: np.ndarray
+    link_: Any
+
+    def link_at(self, indices: np.ndarray) -> np.ndarray: ...
+
+
+def plot_link(model: IndexFit) -> Figure:
     count = model.indices_.shape[1]
     figure, axes = panels(count, size=(6.4, 4) if count == 1 else (4.2, 3.6))
     for index, panel in enumerate(axes):
-        if isinstance(model.link_, RunRegressor):
+        if isinstance(model.link_, RunFit):
             draw_runs(panel, model.link_)
         else:
             _draw_section(panel, model, index)
@@ -34,7 +40,7 @@ def plot_link(model: "IndexRegressor") -> Figure:
     return figure
 
 
-def _draw_section(panel: Axes, model: "IndexRegressor", index: int) -> None:
+def _draw_section(panel: Axes, model: IndexFit, index: int) -> None:
     """The link along one index with the others held still, and the residuals about it."""
     indices, y = model.indices_[~model.outliers_], model.y_[~model.outliers_]
 

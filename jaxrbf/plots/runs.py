@@ -1,17 +1,24 @@
 """A fit by the run method."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxrbf.data.columns import Column
 from jaxrbf.plots.canvas import CURVE, OTHER, in_view, label_axis, literal, panels, points
 
-if TYPE_CHECKING:
-    from jaxrbf.companions.runs import RunRegressor
-
 _FAR = 2  # interquartile ranges
+
+
+@runtime_checkable
+class RunFit(Protocol):
+    x_: np.ndarray
+    y_: np.ndarray
+    extreme_intervals_: np.ndarray
+
+    def curve(self, x: np.ndarray) -> np.ndarray: ...
 
 
 def far_from_curve(y: np.ndarray, curve: np.ndarray) -> np.ndarray:
@@ -20,7 +27,7 @@ def far_from_curve(y: np.ndarray, curve: np.ndarray) -> np.ndarray:
     return (y < curve.min() - reach) | (y > curve.max() + reach)
 
 
-def draw_runs(panel: Axes, model: "RunRegressor") -> None:
+def draw_runs(panel: Axes, model: RunFit) -> None:
     """The data, the fitted curve, and a band over the interval of each extreme."""
     x, curve = model.x_, model.curve(model.x_)
     points(panel, x, in_view(panel, model.y_, far_from_curve(model.y_, curve)))
@@ -30,10 +37,10 @@ def draw_runs(panel: Axes, model: "RunRegressor") -> None:
         panel.axvspan(*interval, color=OTHER, alpha=0.2, linewidth=0, zorder=0, label=label)
 
 
-def plot_runs(model: "RunRegressor") -> Figure:
+def plot_runs(model: RunFit, column: Column, response: str) -> Figure:
     figure, (panel,) = panels(1, size=(6.4, 4))
     draw_runs(panel, model)
-    label_axis(panel.xaxis, model.columns_[0])
-    panel.set_ylabel(literal(model.response_name_))
+    label_axis(panel.xaxis, column)
+    panel.set_ylabel(literal(response))
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure

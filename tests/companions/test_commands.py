@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LinearRegression
+from sklearn.preprocessing import FunctionTransformer
 
 from jaxrbf import SIR, IndexRegressor, RobustLinearRegressor, RunRegressor
 from tests.companions import references
@@ -103,8 +104,9 @@ def test_a_wild_response_does_not_flatten_the_plots():
 def test_the_run_plot_shades_each_interval():
     data, _ = references.load("runs/run_sine")
     model = RunRegressor().fit(data["x"], data["y"])
-    (panel,) = model.plot().axes
-    assert_allclose([band.get_bbox().intervalx for band in panel.patches], model.extreme_intervals_)
+    index = IndexRegressor(FunctionTransformer()).fit(data[["x"]], data["y"])
+    for (panel,) in (model.plot().axes, index.plot().axes):
+        assert_allclose([band.get_bbox().intervalx for band in panel.patches], model.extreme_intervals_)
 
 
 def test_the_link_plot_has_a_section_along_each_index():

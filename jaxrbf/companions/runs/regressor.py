@@ -100,4 +100,4 @@ class RunRegressor(RegressorMixin, BaseEstimator):
         from jaxrbf.plots.runs import plot_runs
 
         check_is_fitted(self)
-        return plot_runs(self)
+        return plot_runs(self, self.columns_[0], self.response_name_)

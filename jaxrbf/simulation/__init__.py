@@ -3,6 +3,7 @@
 from jaxrbf.simulation.contamination import Sample, clustered, compose, heavy_tailed, leverage, shifted
 from jaxrbf.simulation.processes import join_processes
 from jaxrbf.simulation.results import FailedReplicatesWarning, failed
+from jaxrbf.simulation.stored import load
 from jaxrbf.simulation.study import simulate
 from jaxrbf.simulation.summaries import average, bias, coverage, integrated_squared_error
 
@@ -19,6 +20,7 @@ __all__ = [
     "integrated_squared_error",
     "join_processes",
     "leverage",
+    "load",
     "shifted",
     "simulate",
 ]

@@ -1,5 +1,7 @@
 """What a study returns, and which of its replicates failed."""
 
+import warnings
+
 import numpy as np
 from jaxtyping import Bool, Shaped
 
@@ -16,3 +18,13 @@ def failed(results: Results) -> Bool[np.ndarray, "replicates"]:
     if "converged" in results:
         good.append(np.asarray(results["converged"], bool))
     return ~np.all([flags.all(axis=tuple(range(1, flags.ndim))) for flags in good], axis=0)
+
+
+def report_failures(results: Results) -> None:
+    flags = failed(results)
+    if flags.any():
+        message = (
+            f"{flags.sum()} of {len(flags)} replicates did not converge or are not finite (the first is "
+            f"{flags.argmax()}); they stay in the results, and jaxrbf.simulation.failed(results) marks them."
+        )
+        warnings.warn(message, FailedReplicatesWarning, stacklevel=3)

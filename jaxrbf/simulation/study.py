@@ -2,7 +2,6 @@
 
 import os
 import time
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -20,7 +19,7 @@ from jaxrbf.data.options import check_choice, check_whole
 from jaxrbf.runtime.batching import from_first_process, full_load, same_in_all_processes, spread
 from jaxrbf.simulation.folder import Identity, StudyFolder
 from jaxrbf.simulation.processes import in_first_process
-from jaxrbf.simulation.results import FailedReplicatesWarning, Results, failed
+from jaxrbf.simulation.results import Results, report_failures
 
 _CHUNK_BYTES = 2**24
 _CHUNK_SECONDS = (1, 30)  # a twentieth of the time so far, within these: little to lose, and few files
@@ -56,7 +55,7 @@ def simulate(
         study = _Study(_identify(replicate, int(seed), dtype, replicates), replicates)
         study.resume(out)
         study.finish(replicate, chunk_size, progress)
-    _report_failures(study.results)
+    report_failures(study.results)
     return study.results
 
 
@@ -65,15 +64,15 @@ class _Study:
 
     def __init__(self, identity: Identity, replicates: int) -> None:
         self.identity = identity
-        self.results = {name: np.zeros((replicates, *a.shape), a.dtype) for name, a in identity.first.items()}
+        self.results = identity.zeros(replicates)
         self.done = np.zeros(replicates, bool)
         self.folder: StudyFolder | None = None
 
     def resume(self, out: str | os.PathLike[str] | None) -> None:
         def read() -> None:
             if out is not None:
-                self.folder = StudyFolder(Path(out).expanduser(), self.identity)
-                for start, stop, chunk in self.folder.read(len(self.done)):
+                self.folder = StudyFolder.claim(Path(out).expanduser(), self.identity)
+                for start, stop, chunk in self.folder.resume(len(self.done)):
                     self._keep(start, stop, chunk)
 
         in_first_process(read)
@@ -167,13 +166,3 @@ def _check_uint32(name: str, value: Any, least: int) -> None:
     check_whole(name, value, least)
     if value >= 2**32:
         raise ValueError(f"{name} must be less than 2**32, not {value!r}.")
-
-
-def _report_failures(results: Results) -> None:
-    flags = failed(results)
-    if flags.any():
-        message = (
-            f"{flags.sum()} of {len(flags)} replicates did not converge or are not finite (the first is "
-            f"{flags.argmax()}); they stay in the results, and jaxrbf.simulation.failed(results) marks them."
-        )
-        warnings.warn(message, FailedReplicatesWarning, stacklevel=3)

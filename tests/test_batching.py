@@ -40,7 +40,7 @@ def test_any_length_gives_the_same_values_from_one_compilation(x64, either_mappi
 
 
 def test_less_memory_means_fewer_items_at_once(either_mapping, monkeypatch):
-    monkeypatch.setattr(batching, "_cores", lambda: 64)
+    monkeypatch.setattr(batching, "cores", lambda: 64)
     batch = np.ones((3, 1000), np.float32)
     roomy = full_load(jnp.cumsum, batch)
     monkeypatch.setattr(batching, "available_memory", lambda: 1000)
@@ -50,7 +50,7 @@ def test_less_memory_means_fewer_items_at_once(either_mapping, monkeypatch):
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="threads are for CPUs")
 def test_items_run_at_the_same_time(monkeypatch):
-    monkeypatch.setattr(batching, "_cores", lambda: 2)
+    monkeypatch.setattr(batching, "cores", lambda: 2)
     meeting = threading.Barrier(2, timeout=60)
 
     def meet(item):
@@ -61,7 +61,7 @@ def test_items_run_at_the_same_time(monkeypatch):
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="threads are for CPUs")
 def test_an_fft_runs_on_one_thread_and_a_stack_of_matrices_on_all(monkeypatch):
-    monkeypatch.setattr(batching, "_cores", lambda: 4)
+    monkeypatch.setattr(batching, "cores", lambda: 4)
     stacks = np.tile(np.eye(32, dtype=np.float32), (16, 64, 1, 1))
     assert 4 * full_load(jnp.fft.fft, stacks) == full_load(jnp.linalg.cholesky, stacks)
     np.testing.assert_allclose(spread(jnp.fft.fft, stacks), np.fft.fft(stacks), atol=1e-5)

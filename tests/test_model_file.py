@@ -77,8 +77,8 @@ def test_a_damaged_file_is_refused(saved, damage):
 
 def test_a_newer_file_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "model", "w") as archive:
-        archive.writestr("model.json", json.dumps({"format": 2}))
-    with pytest.raises(ValueError, match=r"has format 2.*upgrade"):
+        archive.writestr("model.json", json.dumps({"format": 3}))
+    with pytest.raises(ValueError, match=r"has format 3.*upgrade"):
         jaxrbf.load(tmp_path / "model")
 
 

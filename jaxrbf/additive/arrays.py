@@ -1,6 +1,5 @@
 """`backfit`: one fit from arrays, pure, and so usable under `jit`, `vmap` and `grad`."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,13 +8,13 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxrbf.data.inputs import Problem, centred, prepare
-from jaxrbf.data.options import Options, is_auto, is_traced
-from jaxrbf.data.problem import Curves, Rows, Settings, Solution
-from jaxrbf.runtime.programs import kept_jit
-from jaxrbf.runtime.stacks import one_blas_thread
-from jaxrbf.tuning.choice import choose_bandwidth
-from jaxrbf.tuning.methods import METHODS
+from jaxrbf.data.inputs import centred
+from jaxrbf.data.options import Options
+from jaxrbf.data.problem import Curves, Solution
+from jaxrbf.runtime.backends import is_traced
+from jaxrbf.runtime.compiled import compiled
+from jaxrbf.tuning.methods import padded_problem
+from jaxrbf.tuning.solving import solve_problem
 
 
 class Fit(NamedTuple):
@@ -35,36 +34,19 @@ class Fit(NamedTuple):
     origin: Float[Array, "2 terms"]
 
     def predict_components(self, x: Any) -> Float[Array, "points terms"]:
-        return evaluate(self.curves, centred(x, self.origin, self.scale.dtype))
+        return compiled(type(self.curves).components, self.curves, self._centred(x))
 
     def predict(self, x: Any) -> Float[Array, "points"]:
         return self.intercept + self.predict_components(x).sum(axis=1)
 
+    def noise_scale(self, x: Any) -> Float[Array, "points"]:
+        """The scale by which a row at each point is judged."""
+        return compiled(type(self.curves).row_scales, self.curves, self._centred(x), self.scale)
 
-@jax.jit
-def evaluate(curves: Curves, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
-    return curves.components(x)
-
-
-@partial(kept_jit, static_argnames="settings")
-def _solve(rows: Rows, bandwidth: Array | None, scale: Array | None, settings: Settings) -> Solution:
-    with jax.default_matmul_precision("highest"):
-        return METHODS[settings.method].solve(rows, bandwidth, scale, settings)
+    def _centred(self, x: Any) -> Any:
+        return centred(x, self.origin, self.scale.dtype)
 
 
-def solve(problem: Problem, bandwidth: Any) -> Solution:
-    """The core's solution, in the problem's centred coordinates."""
-    if is_auto(bandwidth):
-        bandwidth = METHODS[problem.options.method].automatic
-    if isinstance(bandwidth, str) and not is_auto(bandwidth):
-        bandwidth = choose_bandwidth(problem, bandwidth, progress=True)
-    given = None if is_auto(bandwidth) else problem.bandwidth(bandwidth)
-    with one_blas_thread():
-        solution = _solve(problem.rows, given, problem.scale, problem.settings(given is not None))
-        return solution if is_traced(solution) else jax.block_until_ready(solution)
-
-
-@jax.jit
 def _at_rows(
     solution: Solution, x: Array, y_origin: float, missing: Array | None
 ) -> tuple[Array, Array, Array]:
@@ -92,9 +74,13 @@ def backfit(
     ("loo", "gradient", or "auto" with method="rbf") is driven from Python, and so needs concrete data.
     """
     dtype = options.pop("dtype", None)
-    problem = prepare(x, y, Options(**options), sample_weight, prob, dtype)
-    solution = solve(problem, bandwidth)
-    intercept, components, fitted = _at_rows(solution, problem.rows.x, problem.y_origin, problem.missing)
+    problem = padded_problem(x, y, Options(**options), sample_weight, prob, dtype)
+    solution = solve_problem(problem, bandwidth, "jax")
+    if isinstance(solution.scale, np.ndarray | np.generic):
+        solution = jax.device_put(solution)
+    intercept, components, fitted = compiled(
+        _at_rows, solution, problem.rows.x, problem.y_origin, problem.missing
+    )
     return Fit(
         **solution._replace(intercept=intercept)._asdict(),
         components=_first(components, problem.size),

@@ -16,12 +16,13 @@ from jaxrbf.additive.model import Model
 from jaxrbf.additive.model_file import read_model, write_model
 from jaxrbf.additive.solving import solve_sample
 from jaxrbf.additive.summary import Summary, summarise
-from jaxrbf.additive.training import CUTOFF, Evidence, Training
+from jaxrbf.additive.training import Evidence, Training
 from jaxrbf.data.columns import as_frame, find_columns, is_table
 from jaxrbf.data.formula import parse_formula
 from jaxrbf.data.options import Options, check_choice, check_whole
 from jaxrbf.data.sample import as_covariates, by_term, read_points, read_sample
-from jaxrbf.inference import Uncertainty
+from jaxrbf.robust.outliers import CUTOFF
+from jaxrbf.smooth.inference.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,6 +48,7 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
     scale : The noise's standard deviation, or None to estimate it.
     dtype : "float64" or "float32".
     tol, max_iter : Sweeps end when they move the fit by less than `tol` scales, or after `max_iter`.
+    backend : "numpy", "jax", or "auto" for the faster on these data. The results agree.
 
     Attributes
     ----------
@@ -69,6 +71,7 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
         dtype: Any = "float64",
         tol: float = Options.tol,
         max_iter: int = Options.max_iter,
+        backend: str = "auto",
     ) -> None:
         self.method = method
         self.loss = loss
@@ -81,6 +84,7 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
         self.dtype = dtype
         self.tol = tol
         self.max_iter = max_iter
+        self.backend = backend
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, prob: Any = None) -> Self:
         """Incomplete rows are left out. Weights count rows; `prob` is each y's chance of being observed."""
@@ -89,10 +93,11 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
         )
         dtype = getattr(self.dtype, "name", getattr(self.dtype, "__name__", self.dtype))
         check_choice("dtype", dtype, ("float64", "float32"))
+        check_choice("backend", self.backend, ("auto", "numpy", "jax"))
         named, X = is_table(X), as_covariates(X)
         checks.check_memory(X.shape[0], X.shape[1], dtype)
         sample = read_sample(X, y, self.terms, sample_weight, prob)
-        training = solve_sample(sample, options, self.bandwidth, self.degree, self.warp, dtype)
+        training = solve_sample(sample, options, self.bandwidth, self.degree, self.warp, dtype, self.backend)
         return self._adopt(
             training.model, training, named and all(isinstance(name, str) for name in X.columns)
         )
@@ -232,12 +237,12 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
 
     def _adopt(self, model: Model, evidence: Training | Evidence, named: bool) -> Self:
         self._model, self._evidence = model, evidence
-        solution, smooth = model.solution, [column.kind == "smooth" for column in model.columns]
+        smoothness, smooth = model.smoothness, [column.kind == "smooth" for column in model.columns]
         self.intercept_, self.scale_ = model.intercept, model.scale
-        self.bandwidth_ = np.where(smooth, np.asarray(solution.bandwidth, np.float64), np.nan)
-        self.degree_ = np.array(solution.degree, int)
-        self.warp_, self.edf_ = np.array(solution.warp, np.float64), np.array(solution.edf, np.float64)
-        self.n_iter_, self.converged_ = int(solution.n_iter), bool(solution.converged)
+        self.bandwidth_ = np.where(smooth, smoothness.bandwidth, np.nan)
+        self.degree_ = smoothness.degree.astype(int)
+        self.warp_, self.edf_ = smoothness.warp.copy(), smoothness.edf.copy()
+        self.n_iter_, self.converged_ = model.facts.n_iter, model.facts.converged
         self.n_rows_, self.n_dropped_ = model.facts.n_rows, model.facts.n_dropped
         self.response_, self.columns_ = model.facts.response, model.columns
         self.n_features_in_ = len(model.columns)

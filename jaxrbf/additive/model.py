@@ -2,24 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxrbf.additive.arrays import evaluate
 from jaxrbf.data.columns import Column
-from jaxrbf.data.inputs import centred
-from jaxrbf.data.problem import Curves, Solution
-from jaxrbf.inference import Uncertainty
-from jaxrbf.noise import relative_noise
-
-_BLOCKS = (256, 4096, 65536)  # the only numbers of points for which anything is compiled
-
-_slopes = jax.jit(lambda curves, x: curves.slopes(x))
-_slack = jax.jit(lambda curves, x: curves.slack_at(x))
-_relative_noise = jax.jit(relative_noise)
+from jaxrbf.runtime.blocks import by_blocks
+from jaxrbf.smooth.inference.uncertainty import Uncertainty
 
 
 @dataclass(frozen=True)
@@ -35,6 +24,17 @@ class Facts:
     n_rows: int
     n_dropped: int
     gaps: dict[str, int]
+    n_iter: int
+    converged: bool
+
+
+class Smoothness(NamedTuple):
+    """One of each for every term."""
+
+    bandwidth: np.ndarray
+    degree: np.ndarray
+    warp: np.ndarray
+    edf: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -44,23 +44,24 @@ class Model:
     facts: Facts
     columns: tuple[Column, ...]
     limits: np.ndarray  # 2 x terms
-    origin: np.ndarray  # 2 x terms, as in `Problem`
+    origin: np.ndarray  # the curves take x less this
     intercept: float
-    solution: Solution
-    noise: Curves | None  # the curves of the log of the scale, or None where it is constant
+    scale: float
+    smoothness: Smoothness
+    curves: Any  # the method's `on_host`
 
     @property
-    def scale(self) -> float:
-        return float(self.solution.scale)
+    def noise_varies(self) -> bool:
+        return self.facts.method == "smooth" and bool(self.curves.log_noise.any())
 
     def components(self, x: np.ndarray) -> np.ndarray:
-        return self.at(partial(evaluate, self.solution.curves), x)
+        return self.at(self.curves.components, x)
 
     def predict(self, components: np.ndarray) -> np.ndarray:
         return self.intercept + np.einsum("ij->i", components)
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
-        slopes = self.at(partial(_slopes, self.solution.curves), x)
+        slopes = self.at(self.curves.slopes, x)
         slopes[:, [column.kind == "factor" for column in self.columns]] = np.nan
         return slopes
 
@@ -73,16 +74,12 @@ class Model:
         components = self.components(x)
         return components - margin, components + margin
 
-    def noise_scale(self, x: np.ndarray) -> np.ndarray | float:
-        relative = 1 if self.noise is None else self.at(partial(_relative_noise, self.noise), x)
-        return self.scale * relative + self.at(partial(_slack, self.solution.curves), x)
-
-    def centred(self, x: np.ndarray) -> np.ndarray:
-        return centred(x, self.origin, self.facts.dtype)
+    def noise_scale(self, x: np.ndarray) -> np.ndarray:
+        return self.at(lambda centred: self.curves.row_scales(centred, self.scale), x)
 
     def at(self, function: Callable[[np.ndarray], Any], x: np.ndarray) -> np.ndarray:
         """`function` of centred points, which gives one value per point or one per point and term."""
-        values = in_blocks(lambda block: function(np.nan_to_num(block)), x, self.centred)
+        values = by_blocks(lambda block: function(np.nan_to_num(block - self.origin)), x)
         if (missing := np.isnan(x)).any():
             values[missing if values.ndim == 2 else missing.any(axis=1)] = np.nan
         return values
@@ -95,23 +92,3 @@ class Model:
             if column.kind == "factor":
                 grid[:, j] = np.where(np.arange(points) < len(column.levels), np.arange(points), np.nan)
         return grid
-
-
-def in_blocks(
-    function: Callable[[np.ndarray], Any],
-    x: np.ndarray,
-    prepare: Callable[[np.ndarray], np.ndarray] = np.asarray,
-) -> np.ndarray:
-    """`function(prepare(x))` in float64. Padded blocks bound both the memory and the compilations."""
-    size = next((size for size in _BLOCKS if len(x) <= 4 * size), _BLOCKS[-1])
-    values = np.empty(0)
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
-        for start in range(0, max(len(x), 1), size):
-            block = prepare(x[start : start + size])
-            rows = len(block)
-            if rows < size:
-                block = np.concatenate([block, np.zeros((size - rows, x.shape[1]), block.dtype)])
-            result = np.asarray(function(block))
-            values = values if start else np.empty((len(x), *result.shape[1:]))
-            values[start : start + rows] = result[:rows]
-    return values

@@ -5,44 +5,59 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from jaxrbf.additive.model import Facts, Model
+from jaxrbf.additive.migration import from_format_1
+from jaxrbf.additive.model import Facts, Model, Smoothness
 from jaxrbf.additive.training import Evidence, Statistics
-from jaxrbf.core.smooth import Curves
 from jaxrbf.data.columns import Column
-from jaxrbf.data.problem import Solution
-from jaxrbf.inference import Uncertainty
 from jaxrbf.runtime.atomic import atomic_write
+from jaxrbf.smooth.curves import Tabulated
+from jaxrbf.smooth.inference.uncertainty import Uncertainty
 
-FORMAT = 1
+FORMAT = 2
 _HEADER = "model.json"
-_RECORDS = {record.__name__: record for record in (Solution, Curves, Uncertainty)}
+# The schema. It changes only with the format, whatever becomes of the classes that it is read into.
+_FACTS = (
+    "response",
+    "method",
+    "loss",
+    "tuning",
+    "dtype",
+    "device",
+    "n_rows",
+    "n_dropped",
+    "gaps",
+    "n_iter",
+    "converged",
+)
+_COLUMN = ("name", "kind", "holds", "levels")
+_STATISTICS = ("deviance", "r_squared", "n_outliers")
+_SMOOTHNESS = ("bandwidth", "degree", "warp", "edf")
+_CURVES = ("nodes", "values", "noise_nodes", "log_noise", "slack")
+_BANDS = ("functions", "owner", "covariance", "bias", "p_values", "residual_df")
 
 
 def write_model(
     path: str | os.PathLike[str], model: Model, evidence: Evidence, estimator: dict[str, Any]
 ) -> None:
+    header = {
+        "format": FORMAT,
+        "estimator": _plain(estimator),
+        "facts": _fields(model.facts, _FACTS),
+        "columns": [_fields(column, _COLUMN) for column in model.columns],
+        "intercept": model.intercept,
+        "scale": model.scale,
+        "statistics": _fields(evidence.statistics, _STATISTICS),
+    }
+    arrays = _fields(model, ("limits", "origin")) | _fields(model.smoothness, _SMOOTHNESS)
+    arrays |= _fields(model.curves, _CURVES) | _fields(evidence.uncertainty, _BANDS)
     with atomic_write(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-        arrays = {
-            "limits": model.limits,
-            "origin": model.origin,
-            "solution": model.solution,
-            "noise": model.noise,
-            "uncertainty": evidence.uncertainty,
-        }
-        header = {
-            "format": FORMAT,
-            "estimator": _plain(estimator),
-            "facts": asdict(model.facts),
-            "columns": [asdict(column) for column in model.columns],
-            "intercept": model.intercept,
-            "statistics": evidence.statistics._asdict(),
-            "arrays": {name: _store(archive, name, value) for name, value in arrays.items()},
-        }
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, np.asarray(values), allow_pickle=False)
         archive.writestr(_HEADER, json.dumps(header, indent=1))
 
 
@@ -52,7 +67,12 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Model, Evidence, dict[str,
             archive = zipfile.ZipFile(file)
             header = json.loads(archive.read(_HEADER))
             if (version := header["format"]) <= FORMAT:
-                return _unpack(archive, header)
+                arrays = {  # reading a member whole is what verifies its checksum
+                    name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+                    for name in archive.namelist()
+                    if name.endswith(".npy")
+                }
+                return _unpack(*(from_format_1(header, arrays) if version == 1 else (header, arrays)))
         except Exception as error:  # damage can surface in any of the zip, deflate, JSON and array readers
             raise ValueError(
                 f"{os.fspath(path)} is damaged, or is not a jaxrbf model file ({error})."
@@ -62,33 +82,29 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Model, Evidence, dict[str,
     )
 
 
-def _unpack(archive: zipfile.ZipFile, header: dict[str, Any]) -> tuple[Model, Evidence, dict[str, Any]]:
-    arrays = {name: _restore(archive, entry) for name, entry in header["arrays"].items()}
-    evidence = Evidence(Statistics(**header["statistics"]), arrays.pop("uncertainty"))
-    columns = tuple(Column(**{**column, "levels": tuple(column["levels"])}) for column in header["columns"])
-    model = Model(Facts(**header["facts"]), columns, intercept=float(header["intercept"]), **arrays)
-    if not model.limits.shape == model.origin.shape == (2, len(columns)):
+def _unpack(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple[Model, Evidence, dict[str, Any]]:
+    def named(names: tuple[str, ...]) -> dict[str, np.ndarray]:
+        return {name: arrays[name] for name in names}
+
+    model = Model(
+        facts=Facts(**header["facts"]),
+        columns=tuple(
+            Column(**{**column, "levels": tuple(column["levels"])}) for column in header["columns"]
+        ),
+        intercept=float(header["intercept"]),
+        scale=float(header["scale"]),
+        smoothness=Smoothness(**named(_SMOOTHNESS)),
+        curves=Tabulated(**named(_CURVES)),
+        **named(("limits", "origin")),
+    )
+    if not len(model.columns) == len(model.origin) == model.limits.shape[1] == len(arrays["nodes"]):
         raise ValueError("its arrays do not match its columns")
-    return model, evidence, header["estimator"]
+    uncertainty = Uncertainty(nodes=arrays["nodes"], scale=model.scale, **named(_BANDS))
+    return model, Evidence(Statistics(**header["statistics"]), uncertainty), header["estimator"]
 
 
-def _store(archive: zipfile.ZipFile, name: str, value: Any) -> Any:
-    """Write an array, or a record of them, and return the header's entry for it."""
-    if value is None:
-        return None
-    if type(value) in _RECORDS.values():
-        fields = {key: _store(archive, f"{name}/{key}", item) for key, item in value._asdict().items()}
-        return {"record": type(value).__name__, "fields": fields}
-    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-        np.save(member, np.asarray(value), allow_pickle=False)
-    return f"{name}.npy"
-
-
-def _restore(archive: zipfile.ZipFile, entry: Any) -> Any:
-    if isinstance(entry, dict):
-        return _RECORDS[entry["record"]](**{key: _restore(archive, e) for key, e in entry["fields"].items()})
-    # Reading a member whole is what verifies its checksum.
-    return None if entry is None else np.load(io.BytesIO(archive.read(entry)), allow_pickle=False)
+def _fields(record: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in names}
 
 
 def _plain(value: Any) -> Any:

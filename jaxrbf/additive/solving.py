@@ -1,27 +1,29 @@
 """From a checked sample to a fitted model: the one place where the estimator calls the core."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
-from jaxrbf.additive import arrays
 from jaxrbf.additive.checks import check_sample, check_solution
-from jaxrbf.additive.model import Facts, Model
+from jaxrbf.additive.model import Facts, Model, Smoothness
 from jaxrbf.additive.training import Training
 from jaxrbf.data.columns import Column
 from jaxrbf.data.inputs import prepare
-from jaxrbf.data.options import Options, per_term
+from jaxrbf.data.options import Options, is_auto, per_term
 from jaxrbf.data.sample import Sample, by_term
-from jaxrbf.noise import solve_with_noise
-from jaxrbf.tuning.choice import choose_bandwidth
+from jaxrbf.runtime.backends import leafwise
+from jaxrbf.tuning.methods import method
+from jaxrbf.tuning.solving import solve_problem
+
+_COMPILED_CELLS = 30_000_000  # rows x terms from which compiling the passes pays
 
 
 def solve_sample(
-    sample: Sample, options: Options, bandwidth: Any, degree: Any, warp: Any, dtype: str
+    sample: Sample, options: Options, bandwidth: Any, degree: Any, warp: Any, dtype: str, backend: str
 ) -> Training:
     columns = sample.columns
     check_sample(sample, options)
@@ -31,33 +33,51 @@ def solve_sample(
         degree=_per_term("degree", degree, columns, unused=1),
         warp=_per_term("warp", warp, columns, unused=0),
     )
-    bandwidth = _bandwidth(bandwidth, columns)
-    with jax.enable_x64(True):
-        problem = prepare(sample.x, sample.y, options, sample.count, sample.prob, dtype)
-        tuning = problem.settings(bandwidth_given=False).tuning
-        if isinstance(bandwidth, str) and bandwidth != "auto":
-            bandwidth = choose_bandwidth(problem, bandwidth, progress=True)
-        if options.method == "smooth":
-            problem, solution, noise = solve_with_noise(problem, bandwidth)
-        else:
-            solution, noise = arrays.solve(problem, bandwidth), None
-    device = next(iter(solution.scale.devices())).device_kind
-    rows, solution, noise = jax.tree.map(np.asarray, (problem.rows, solution, noise))
+    bandwidth, chosen = _bandwidth(bandwidth, columns), method(options.method)
+    if backend == "auto":
+        backend = "jax" if sample.x.size >= _COMPILED_CELLS or "numpy" not in chosen.backends else "numpy"
+    if backend not in chosen.backends:
+        raise ValueError(f"method={options.method!r} runs only in JAX: leave backend at 'auto'.")
+    problem = prepare(sample.x, sample.y, options, sample.count, sample.prob, np.dtype(dtype))
+    with _device(backend == "jax" or (isinstance(bandwidth, str) and not is_auto(bandwidth))) as device:
+        solution = leafwise(np.asarray, solve_problem(problem, bandwidth, backend))
     check_solution(sample, solution, options)
     facts = Facts(
-        sample.response,
-        options.method,
-        options.loss,
-        tuning,
-        dtype,
-        device,
-        len(sample.y),
-        sample.dropped,
-        sample.gaps,
+        response=sample.response,
+        method=options.method,
+        loss=options.loss,
+        tuning=options.constant,
+        dtype=dtype,
+        device=device if backend == "jax" else "cpu",
+        n_rows=len(sample.y),
+        n_dropped=sample.dropped,
+        gaps=sample.gaps,
+        n_iter=int(solution.n_iter),
+        converged=bool(solution.converged),
     )
-    intercept = problem.y_origin + float(solution.intercept)
-    model = Model(facts, columns, sample.limits, problem.x_origin, intercept, solution, noise)
-    return Training(model, replace(problem, rows=rows), sample.y.copy(), sample.labels)
+    model = Model(
+        facts=facts,
+        columns=columns,
+        limits=sample.limits,
+        origin=problem.x_origin.sum(axis=0, dtype=np.float64),
+        intercept=problem.y_origin + float(solution.intercept),
+        scale=float(solution.scale),
+        smoothness=Smoothness(*(getattr(solution, name).astype(np.float64) for name in Smoothness._fields)),
+        curves=chosen.on_host(solution.curves),
+    )
+    return Training(model, problem, solution, sample.y.copy(), sample.labels)
+
+
+@contextmanager
+def _device(with_jax: bool) -> Iterator[str]:
+    """Allow JAX double precision, if it is needed at all, and name its device."""
+    if not with_jax:
+        yield "cpu"
+        return
+    import jax
+
+    with jax.enable_x64(True):
+        yield next(iter(jax.device_put(0).devices())).device_kind
 
 
 def _bandwidth(bandwidth: Any, columns: Sequence[Column]) -> Any:

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from jaxrbf.additive.model import Model
-from jaxrbf.additive.training import CUTOFF, Statistics
+from jaxrbf.additive.training import Statistics
 from jaxrbf.data.sample import describe_gaps
+from jaxrbf.robust.outliers import CUTOFF
 
 _HEADINGS = {"p_value": "p-value", "std_error": "std. error"}
 
@@ -50,11 +51,11 @@ def summarise(model: Model, statistics: Statistics, uncertainty: Any) -> Summary
 
 
 def _lines(model: Model, statistics: Statistics) -> dict[str, str]:
-    facts, solution = model.facts, model.solution
+    facts = model.facts
     loss = "squared loss" if facts.loss == "squared" else f"{facts.loss} loss ({facts.tuning:g})"
     dropped = f", {facts.n_dropped:,} dropped ({describe_gaps(facts.gaps)})" if facts.n_dropped else ""
-    varies = "" if model.noise is None else " (typical: the noise varies with the covariates)"
-    state = "converged" if solution.converged else "NOT converged"
+    varies = " (typical: the noise varies with the covariates)" if model.noise_varies else ""
+    state = "converged" if facts.converged else "NOT converged"
     lines = {
         "Method": f"{facts.method}, {loss}, {facts.dtype} on {facts.device}",
         "Rows": f"{facts.n_rows:,} used{dropped}",
@@ -62,7 +63,7 @@ def _lines(model: Model, statistics: Statistics) -> dict[str, str]:
         "Scale": f"{model.scale:.6g}{varies}",
         "R-squared": f"{statistics.r_squared:.4f} (deviance {statistics.deviance:.6g})",
         "Outliers": f"{statistics.n_outliers:,} beyond {CUTOFF} scales",
-        "Sweeps": f"{solution.n_iter}, {state}",
+        "Sweeps": f"{facts.n_iter}, {state}",
     }
     if timed := [column.name for column in model.columns if column.holds in ("date", "utc", "duration")]:
         lines["In days"] = f"bandwidths and slopes of {', '.join(timed)}"
@@ -70,12 +71,12 @@ def _lines(model: Model, statistics: Statistics) -> dict[str, str]:
 
 
 def _terms(model: Model, uncertainty: Any) -> pd.DataFrame:
-    solution, kinds = model.solution, np.array([column.kind for column in model.columns])
-    settings = {"bandwidth": solution.bandwidth, "degree": solution.degree, "warp": solution.warp}
+    smoothness, kinds = model.smoothness, np.array([column.kind for column in model.columns])
+    settings = {"bandwidth": smoothness.bandwidth, "degree": smoothness.degree, "warp": smoothness.warp}
     table = {
         "kind": kinds,
         **{name: np.where(kinds == "smooth", values, np.nan) for name, values in settings.items()},
-        "edf": solution.edf,
+        "edf": smoothness.edf,
         "p_value": np.nan if uncertainty is None else uncertainty.p_values,
     }
     return pd.DataFrame(table, pd.Index([column.name for column in model.columns], name="term"))
@@ -87,7 +88,7 @@ def _effects(model: Model, uncertainty: Any) -> pd.DataFrame:
     if any(column.kind != "smooth" for column in model.columns):
         grid = model.grid(3)
         components, slopes = model.components(grid), model.slopes(grid)
-        baseline = model.centred(grid[:1])[0]
+        baseline = grid[0] - model.origin
         contrast_errors = model.at(lambda x: uncertainty.contrast_errors(x, baseline), grid)
         slope_errors = model.at(uncertainty.slope_errors, grid)
         for j, column in enumerate(model.columns):

@@ -1,27 +1,23 @@
 """What a fit says about its own rows. Each part is computed when first read, so that `fit` stays fast."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
 
-from jaxrbf.additive.arrays import evaluate
-from jaxrbf.additive.model import Model, in_blocks
+from jaxrbf.additive.model import Model
 from jaxrbf.additive.outliers import beyond_whiskers, order_statistics
 from jaxrbf.data.inputs import Problem
 from jaxrbf.data.options import check_choice, check_positive
-from jaxrbf.data.problem import Rows
-from jaxrbf.inference import Uncertainty, infer
+from jaxrbf.data.problem import Solution
+from jaxrbf.robust.location import m_location
 from jaxrbf.robust.losses import LOSSES
-from jaxrbf.robust.scales import m_location
-from jaxrbf.runtime.programs import kept_jit
-
-CUTOFF = 3
+from jaxrbf.robust.outliers import CUTOFF
+from jaxrbf.runtime.blocks import by_blocks
+from jaxrbf.smooth.inference.posterior import infer
+from jaxrbf.smooth.inference.uncertainty import Uncertainty
 
 
 class Statistics(NamedTuple):
@@ -41,18 +37,17 @@ class Evidence(NamedTuple):
 class Training:
     model: Model
     problem: Problem
+    solution: Solution
     y: np.ndarray
     labels: pd.Index
 
     @property
     def covariates(self) -> np.ndarray:
-        origin = self.model.origin.sum(axis=0, dtype=np.float64)
-        return np.asarray(self.problem.rows.x)[: len(self.y)] + origin
+        return self.problem.rows.x + self.model.origin
 
     @cached_property
     def components(self) -> np.ndarray:
-        x: Any = self.problem.rows.x
-        return in_blocks(partial(evaluate, self.model.solution.curves), x[: len(self.y)])
+        return by_blocks(self.model.curves.components, self.problem.rows.x)
 
     @cached_property
     def fitted(self) -> np.ndarray:
@@ -65,8 +60,11 @@ class Training:
     @cached_property
     def scaled(self) -> np.ndarray:
         """The residuals, each in its own row's scale."""
+        model = self.model
         with np.errstate(over="ignore"):
-            return self.residuals / self.model.scale / np.asarray(self.problem.rows.noise)[: len(self.y)]
+            return self.residuals / by_blocks(
+                lambda x: model.curves.row_scales(x, model.scale), self.problem.rows.x
+            )
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -76,14 +74,14 @@ class Training:
 
     @cached_property
     def statistics(self) -> Statistics:
-        model, rows, size = self.model, self.problem.rows, len(self.y)
-        residuals = np.pad(self.residuals, (0, len(rows.y) - size))
-        median = order_statistics(self.y, self._count, [(self._count.sum() + 1) / 2])[0]
-        with jax.enable_x64(True):
-            start, facts = median - self.problem.y_origin, model.facts
-            deviance, null = map(
-                float, _deviances(rows, residuals, start, model.scale, facts.tuning, facts.loss)
-            )
+        model, count = self.model, self._count
+        facts, loss = model.facts, LOSSES[model.facts.loss]
+        median = order_statistics(self.y, count, [(count.sum() + 1) / 2])[0]
+        with np.errstate(over="ignore"):
+            y = self.y - median
+            location = m_location(y, count, 0 * median, model.scale, loss, facts.tuning)
+            about = self.residuals, y - location
+            deviance, null = (float(count @ loss.rho(values / model.scale, facts.tuning)) for values in about)
         units = model.scale**2 if facts.loss == "squared" else 1
         return Statistics(
             deviance * units, 1 - deviance / null if null else np.nan, int(self.flagged().sum())
@@ -93,7 +91,7 @@ class Training:
     def uncertainty(self) -> Any:
         if self.model.facts.method == "rbf":
             return None
-        return infer(self.problem, self.model.solution)
+        return infer(self.problem, self.solution)
 
     def flagged(self, rule: str = "scale", cutoff: float = CUTOFF) -> np.ndarray:
         check_choice("rule", rule, ("scale", "boxplot"))
@@ -112,13 +110,4 @@ class Training:
 
     @property
     def _count(self) -> np.ndarray:
-        return np.asarray(self.problem.rows.count[: len(self.y)], np.float64)
-
-
-@partial(kept_jit, static_argnames="loss")
-def _deviances(rows: Rows, residuals: Array, start: Array, scale: Array, tuning: float, loss: str) -> Any:
-    """Sums of rho about the fit, and about the M-location of y."""
-    y, count, rho = rows.y.astype(residuals.dtype), rows.count, LOSSES[loss].rho
-    location = m_location(y, count, start, scale, LOSSES[loss], tuning)
-    about = (residuals, y - location)
-    return [jnp.sum(jnp.where(count > 0, count * rho(values / scale, tuning), 0)) for values in about]
+        return np.asarray(self.problem.rows.count, np.float64)

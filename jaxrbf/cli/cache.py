@@ -13,8 +13,6 @@ def use_compilation_cache() -> None:
     """Call before the first computation. JAX's own environment variables take precedence."""
     import jax
 
-    from jaxrbf.runtime.programs import keep_programs
-
     name = os.environ.get(_CONFIGURED, str(platformdirs.user_cache_path("jaxrbf", appauthor=False)))
     if not name or not jax.config.values["jax_enable_compilation_cache"]:
         return
@@ -32,4 +30,3 @@ def use_compilation_cache() -> None:
         warnings.warn(f"Programs are not kept, so every run starts slowly: {error}.", stacklevel=2)
     else:
         jax.config.update("jax_compilation_cache_dir", name)
-        keep_programs(folder)

@@ -62,6 +62,7 @@ class PerTerm(click.ParamType):
 @click.option("--prob", metavar="COLUMN", help="The chance that each response was observed.")
 @click.option("--dtype", type=click.Choice(["float64", "float32"]), help="[default: float64]")
 @click.option("--max-iter", type=int, help="The most sweeps.")
+@click.option("--backend", type=click.Choice(["auto", "numpy", "jax"]), help="[default: auto]")
 @output_options("plots, tables and model")
 @reading_options
 def fit(data: str, formula: str, out: Path | None, as_json: bool, reading: "Reading", **options: Any) -> None:
@@ -75,7 +76,12 @@ def fit(data: str, formula: str, out: Path | None, as_json: bool, reading: "Read
     parse_formula(formula)  # so that a slip shows before a long read
     check_folder(out, _FILES, data)
     table = read_data(data, reading)
-    use_compilation_cache()
+    if (
+        options["method"] == "rbf"
+        or options["backend"] == "jax"
+        or options["bandwidth"] in ("loo", "gradient")
+    ):
+        use_compilation_cache()
     from jaxrbf.additive import estimator
 
     model = estimator.fit(

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from jaxrbf.cli.cache import use_compilation_cache
 from jaxrbf.cli.data import read_data, reading_options
 
 if TYPE_CHECKING:
@@ -38,7 +37,6 @@ def predict(model_file: Path, data: str, level: float, out: Path | None, reading
         if out.suffix.lower() not in (".csv", ".tsv", ".tab", ".txt", ""):
             raise ValueError(f"The output is text, so --out must end in .csv or .tsv, not {out.suffix}.")
     table = read_data(data, reading, verbatim=True)
-    use_compilation_cache()
     from jaxrbf.additive.estimator import load
 
     lower, upper = load(model_file).predict_interval(table, level).T

@@ -1,26 +1,25 @@
-"""From a caller's arrays to the core's rows: checked, centred, cast and padded.
+"""From a caller's arrays to the core's rows: checked, centred and cast.
 
 NumPy input is handled in float64 on the host. JAX arrays stay where they are, at their own size.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib import import_module
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxrbf.data.options import MAX_LEVELS, RESOLUTIONS, Options, is_traced, per_term
-from jaxrbf.data.problem import Rows, Settings
-from jaxrbf.runtime.memory import aligned_zeros
-from jaxrbf.tuning.methods import METHODS
+from jaxrbf.data.options import MAX_LEVELS, RESOLUTIONS, Options, per_term
+from jaxrbf.data.problem import Controls, Rows, Settings
+from jaxrbf.runtime.backends import backend, is_jax, is_traced
 
 _ORIGIN_SAMPLE = 1001
-_MANY_ROWS = 5120  # with more, curves get twice the basis functions
+_MANY_ROWS = (2560, 2_000_000)  # beyond each, curves begin with twice the basis functions
 
 
 def as_array(values: Any) -> Any:
-    return values if isinstance(values, jax.Array) else np.asarray(values)
+    return values if is_jax(values) else np.asarray(values)
 
 
 @dataclass(frozen=True)
@@ -32,60 +31,67 @@ class Problem:
     size: int  # rows before padding
     x_origin: np.ndarray  # 2 x terms: float32 parts whose sum is exact, whatever precision stores them
     y_origin: float
-    scale: Any
     options: Options
-    resolution: int
-    trusted: tuple[int, ...] = ()
+
+    @cached_property
+    def controls(self) -> Controls:
+        return self.options.controls(self.rows.y.dtype)
 
     def settings(self, bandwidth_given: bool) -> Settings:
-        settings = self.options.settings(self.rows.x.shape[1], bandwidth_given, self.resolution)
-        return settings._replace(trusted=self.trusted)
+        """A given bandwidth may be narrow, and under `jit` its curve could not grow: so it begins larger."""
+        x, count, kinds = self.rows.x, self.rows.count, self.options.kinds(self.rows.x.shape[1])
+        step = int(np.searchsorted(_MANY_ROWS, self.size if is_traced(count) else count.sum()))
+        size = {"smooth": self.options.resolution or RESOLUTIONS[max(step, bandwidth_given)], "linear": 1}
+        sizes = tuple(size.get(kind) or _levels(x, term) for term, kind in enumerate(kinds))
+        return self.options.settings(len(kinds), bandwidth_given, sizes)
+
+    def padded(self, size: int) -> "Problem":
+        """With rows of count 0 up to this size, since every shape compiles anew. JAX's arrays keep theirs."""
+        if not isinstance(self.rows.x, np.ndarray) or not (more := size - len(self.rows.x)):
+            return self
+
+        def pad(values: Any, fill: int = 0) -> Any:
+            widths = [(0, more), (0, 0)][: values.ndim]
+            return backend(values).xp.pad(values, widths, constant_values=fill)
+
+        rows = Rows(*map(pad, self.rows, (0, 0, 0, 1)))
+        return replace(self, rows=rows, missing=None if self.missing is None else pad(self.missing))
 
     def bandwidth(self, bandwidth: Any) -> Any:
         """One checked half-width per term, in the rows' precision."""
         terms, dtype = self.rows.x.shape[1], self.rows.x.dtype
         if is_traced(bandwidth):
-            bandwidth = jnp.asarray(bandwidth, dtype)
+            xp = import_module("jax.numpy")
+            bandwidth = xp.asarray(bandwidth, dtype)
             per_term("bandwidth", np.ones(bandwidth.shape), terms)
-            return jnp.broadcast_to(bandwidth, (terms,))
+            return xp.broadcast_to(bandwidth, (terms,))
         values = per_term("bandwidth", bandwidth, terms)
         if not np.all((values > 0) & np.isfinite(values)):
             raise ValueError(f"Every bandwidth must be a positive number, but they are {values.tolist()}.")
         return values.astype(dtype)
 
 
-def prepare(
-    x: Any, y: Any, options: Options, sample_weight: Any = None, prob: Any = None, dtype: Any = None
-) -> Problem:
-    """Rows with a NaN in x or y get count 0. The precision is `dtype`, or else what JAX gives x and y."""
+def prepare(x: Any, y: Any, options: Options, sample_weight: Any, prob: Any, dtype: Any) -> Problem:
+    """Rows with a NaN in x or y get count 0."""
     x, y = as_array(x), as_array(y)
     x = x[:, None] if x.ndim == 1 else x
     if x.ndim != 2 or y.shape != x.shape[:1] or 0 in x.shape:
         raise ValueError(f"x must be rows x terms and y one value per row, not {x.shape} and {y.shape}.")
     size, terms = x.shape
-    dtype = jax.dtypes.canonicalize_dtype(
-        dtype or jnp.result_type(*map(jax.dtypes.canonicalize_dtype, (x.dtype, y.dtype)), float)
-    )
     count = _row_values("sample_weight", sample_weight, size, "at least 0", lambda v: (v >= 0) & (v < np.inf))
     prob = _row_values("prob", prob, size, "above 0 and at most 1", lambda v: (v > 0) & (v <= 1))
     is_factor = np.array([kind == "factor" for kind in options.kinds(terms)])
-    padded = METHODS[options.method].padded_size(size) if isinstance(x, np.ndarray) else size
 
     x_origin = _float32_parts(_origin(x) * ~is_factor)
     y_origin = float(_origin(y))
-    ones = _padded(np.empty(0), padded, 1, dtype)
+    ones = np.broadcast_to(np.ones((), dtype), size)
     rows = Rows(
-        x=_shifted("x", x, x_origin.sum(axis=0, dtype=np.float64), padded, dtype),
-        y=_shifted("y", y, y_origin, padded, dtype),
-        count=_padded(np.broadcast_to(1, size) if count is None else count, padded, 0, dtype),
-        prob=ones if prob is None else _padded(prob, padded, 1, dtype),
-        noise=ones,
+        x=_shifted("x", x, x_origin.sum(axis=0, dtype=np.float64), dtype),
+        y=_shifted("y", y, y_origin, dtype),
+        count=ones if count is None else count.astype(dtype),
+        prob=ones if prob is None else prob.astype(dtype),
     )
-    scale = None if options.scale is None else as_array(options.scale).astype(dtype)
-    rows, missing = _complete(rows)
-    counted = size if is_traced(rows.count) else rows.count.sum()
-    resolution = max(options.resolution or RESOLUTIONS[bool(counted > _MANY_ROWS)], _levels(x, is_factor))
-    return Problem(rows, missing, size, x_origin, y_origin, scale, options, resolution)
+    return Problem(*_complete(rows), size, x_origin, y_origin, options)
 
 
 def centred(x: Any, origin: Any, dtype: Any) -> Any:
@@ -126,32 +132,21 @@ def _float32_parts(values: np.ndarray) -> np.ndarray:
     return np.stack([high, (values - high).astype(np.float32)])
 
 
-def _shifted(name: str, values: Any, origin: Any, size: int, dtype: Any) -> Any:
+def _shifted(name: str, values: Any, origin: Any, dtype: Any) -> Any:
     if not isinstance(values, np.ndarray):
-        return _padded(values, size, 0, dtype)
+        return values.astype(dtype)
     if (infinite := np.isinf(values)).any():
         row, *column = np.argwhere(infinite)[0]
         raise ValueError(f"{name} is infinite in row {row}" + "".join(f", column {j}" for j in column) + ".")
-    out = aligned_zeros((size, *values.shape[1:]), dtype)
+    out = np.empty(values.shape, dtype, order="F")  # the fit reads column by column
     with np.errstate(over="ignore"):
-        np.subtract(values, origin, out=out[: len(values)], dtype=np.float64, casting="unsafe")
+        np.subtract(values, origin, out=out, dtype=np.float64, casting="unsafe")
     largest = np.finfo(dtype).max / 1e6  # so that a wild value stays wild in float32, and finite
     return np.clip(out, -largest, largest, out=out)
 
 
-def _padded(values: Any, size: int, fill: int, dtype: Any) -> Any:
-    if not isinstance(values, np.ndarray):
-        values = values.astype(dtype)
-        return (
-            values if len(values) == size else jnp.pad(values, (0, size - len(values)), constant_values=fill)
-        )
-    out = aligned_zeros((size,), dtype)
-    out[: len(values)], out[len(values) :] = values, fill
-    return out
-
-
 def _complete(rows: Rows) -> tuple[Rows, Any]:
-    xp: Any = np if isinstance(rows.x, np.ndarray) and isinstance(rows.y, np.ndarray) else jnp
+    xp = backend(rows.y if isinstance(rows.x, np.ndarray) else rows.x).xp
     if xp is np and not (np.isnan(rows.x).any() or np.isnan(rows.y).any()):
         return rows, None
     missing = ~xp.isfinite(rows.x)
@@ -160,12 +155,10 @@ def _complete(rows: Rows) -> tuple[Rows, Any]:
     return rows._replace(x=x, y=y, count=rows.count * whole), missing
 
 
-def _levels(x: Any, is_factor: np.ndarray) -> int:
-    if not is_factor.any():
-        return 0
+def _levels(x: Any, term: int) -> int:
     if is_traced(x):
         return MAX_LEVELS
-    codes = np.nan_to_num(np.asarray(x)[:, is_factor])
+    codes = np.asarray(x)[:, term]
     if not np.all((codes == np.round(codes)) & (codes >= 0) & (codes < MAX_LEVELS)):
         raise ValueError(f"A factor's column must hold whole numbers from 0 to {MAX_LEVELS - 1}.")
-    return int(2 ** np.ceil(np.log2(codes.max() + 1)))
+    return int(codes.max()) + 1

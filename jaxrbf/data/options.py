@@ -5,21 +5,16 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxrbf.data.problem import Settings
-from jaxrbf.robust.losses import LOSSES
+from jaxrbf.data.problem import Controls, Settings
+from jaxrbf.robust.losses import LOSSES, stiffness
+from jaxrbf.runtime.backends import is_jax, is_traced
 
 METHOD_NAMES = ("smooth", "rbf")
 KINDS = ("smooth", "linear", "factor")
-RESOLUTIONS = (64, 128, 256)
+RESOLUTIONS = (32, 64, 128, 256)
 MAX_LEVELS = RESOLUTIONS[-1]
-
-
-def is_traced(value: Any) -> bool:
-    """Whether a value is known only by its shape, inside a caller's `jit`, `vmap` or `grad`."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
 def is_auto(value: Any) -> bool:
@@ -32,7 +27,7 @@ def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
 
 
 def check_positive(name: str, value: Any) -> None:
-    if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
+    if (isinstance(value, np.ndarray) or is_jax(value)) and value.ndim == 0:
         value = value.item()
     if not isinstance(value, Real) or not 0 < float(value) < np.inf:
         raise ValueError(f"{name} must be a positive number, not {value!r}.")
@@ -81,7 +76,7 @@ class Options:
         if self.resolution not in (None, *RESOLUTIONS):
             raise ValueError(f"resolution must be None or one of {RESOLUTIONS}, not {self.resolution!r}.")
 
-    def settings(self, terms: int, bandwidth_given: bool, resolution: int) -> Settings:
+    def settings(self, terms: int, bandwidth_given: bool, sizes: tuple[int, ...]) -> Settings:
         kinds = self.kinds(terms)
         degree = self._numbers("degree", self.degree, 1 if bandwidth_given else None, terms)
         warp = self._numbers("warp", self.warp, 0 if bandwidth_given else None, terms)
@@ -94,14 +89,22 @@ class Options:
         return Settings(
             method=self.method,
             loss=self.loss,
-            tuning=LOSSES[self.loss].tuning if self.tuning is None else float(self.tuning),
             kinds=kinds,
             degree=None if degree is None else tuple(map(int, degree)),
             warp=warp,
-            resolution=resolution,
-            tol=float(self.tol),
-            max_iter=int(self.max_iter),
+            sizes=sizes if self.method == "smooth" else (),
         )
+
+    @property
+    def constant(self) -> float:
+        """The loss's."""
+        return LOSSES[self.loss].tuning if self.tuning is None else float(self.tuning)
+
+    def controls(self, dtype: Any) -> Controls:
+        scale = self.scale if self.scale is None or is_jax(self.scale) else np.asarray(self.scale)
+        numbers = np.array([self.constant, stiffness(LOSSES[self.loss], self.constant), self.tol], dtype)
+        steps = np.int32(min(self.max_iter, 2**30))
+        return Controls(None if scale is None else scale.astype(dtype), *numbers, steps)
 
     def kinds(self, terms: int) -> tuple[str, ...]:
         kinds = ("smooth",) * terms if self.terms is None else tuple(self.terms)

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple, Protocol
 
-from jax import Array
 from jaxtyping import Bool, Float, Int
+
+from jaxrbf.runtime.backends import Array
 
 
 class Rows(NamedTuple):
@@ -13,22 +14,27 @@ class Rows(NamedTuple):
     y: Float[Array, "rows"]
     count: Float[Array, "rows"]  # type: ignore[assignment]  # sample weights
     prob: Float[Array, "rows"]  # the chance that the response was observed
-    noise: Float[Array, "rows"]  # each row's scale over the common one; all 1 for method="rbf"
 
 
 class Settings(NamedTuple):
-    """The choices that shape the compiled program. Hashable, so a static argument of `jit`."""
+    """The choices that shape a compiled program. Hashable, so a static argument of `jit`."""
 
     method: str
     loss: str
-    tuning: float
     kinds: tuple[str, ...]  # "smooth", "linear" or "factor" for each term
     degree: tuple[int, ...] | None  # None: chosen with the bandwidths
     warp: tuple[float, ...] | None  # likewise
-    resolution: int  # basis functions per curve, for method="smooth"
-    tol: float
-    max_iter: int
-    trusted: tuple[int, ...] = ()  # linear terms that keep their far rows
+    sizes: tuple[int, ...]  # each term's basis functions or levels, for method="smooth"
+
+
+class Controls(NamedTuple):
+    """The choices that are only numbers, so that changing one compiles nothing."""
+
+    scale: Float[Array, ""] | None  # None: estimated
+    tuning: Float[Array, ""]
+    stiffness: Float[Array, ""]  # E psi' at the normal, by which a bandwidth means the same under every loss
+    tol: Float[Array, ""]
+    max_iter: Int[Array, ""]
 
 
 class Curves(Protocol):
@@ -36,6 +42,9 @@ class Curves(Protocol):
 
     def components(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
         """The centred curves at x; NaN where one is not defined."""
+
+    def row_scales(self, x: Float[Array, "points terms"], scale: Array) -> Float[Array, "points"]:
+        """The scale by which a row at each point is judged, given the typical one."""
 
 
 class Solution(NamedTuple):

@@ -13,7 +13,7 @@ from jaxrbf.rbf.polynomials import Tuned
 from jaxrbf.rbf.smoother import START_TOLERANCE
 from jaxrbf.rbf.windows import Windows, at_knots, place
 from jaxrbf.runtime.implicit import with_derivative_of
-from jaxrbf.runtime.operations import take
+from jaxrbf.runtime.in_jax import take
 
 
 def local_fits(windows: Windows, coefficients: Float[Array, "powers knots"], filled: Array) -> Local:
@@ -50,6 +50,9 @@ class LocalCurves(NamedTuple):
             lambda: lax.map(stepped, (self.terms, fits, x.T)), jnp.nan_to_num(fits.value)
         )
         return jnp.where(jnp.isnan(fits.value), jnp.nan, self.scale * (values - self.centring[:, None])).T
+
+    def row_scales(self, x: Float[Array, "points terms"], scale: Array) -> Float[Array, "points"]:
+        return jnp.full(len(x), scale)
 
     def _fits_at(self, term: Term, fits: Local, order: Array, points: Float[Array, "points"]) -> Local:
         """A point that is one of the rows has its polynomial already."""

@@ -26,7 +26,7 @@ from jaxrbf.rbf.windows import (
     window_sums,
 )
 from jaxrbf.runtime.implicit import differentiable_fixed_point, linear_map
-from jaxrbf.runtime.operations import column_sums, take
+from jaxrbf.runtime.in_jax import sums, take
 
 _BATCH_ELEMENTS = 2**17
 
@@ -61,7 +61,7 @@ def linearised(
         curvature, fixed_z, fixed_own = lax.stop_gradient(
             (near * stage.loss.curvature(u, stage.tuning), z, own)
         )
-        moments = column_sums([curvature * fixed_z**power for power in range(2 * powers - 1)])
+        moments = jnp.stack(sums(*(curvature * fixed_z**power for power in range(2 * powers - 1))))
         leverage = polynomial(solve_moments(moments, [fixed_own**j for j in range(powers)], term.degree), z)
         return polynomial(coefficients, own) + jnp.sum(
             near * u * stage.loss.weight(u, stage.tuning) * leverage
@@ -122,13 +122,13 @@ def _smoother(
     def curvature(u: Array) -> Array:
         return stage.loss.curvature(u, stage.tuning)
 
-    def sums(values: Array) -> Array:
+    def bent(values: Array) -> Array:
         return window_sums(windows, response, weight * values, coefficients, curvature)
 
-    leverage = leverages(windows, sums(jnp.ones_like(weight)), term.degree)
+    leverage = leverages(windows, bent(jnp.ones_like(weight)), term.degree)
 
     def forward(change: Array) -> Array:
-        moved = jnp.sum(leverage * sums(in_order(windows, change))[: len(leverage)], axis=0)
+        moved = jnp.sum(leverage * bent(in_order(windows, change))[: len(leverage)], axis=0)
         return take(moved, windows.knot_of)
 
     def backward(pull: Array) -> Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxrbf.data.problem import Refits, Rows, Settings, Solution
+from jaxrbf.data.problem import Controls, Refits, Rows, Settings, Solution
 from jaxrbf.rbf import polynomials
 from jaxrbf.rbf.curves import LocalCurves, local_fits
 from jaxrbf.rbf.derivatives import Local, Term, centred, differentiable_curves
@@ -16,7 +16,8 @@ from jaxrbf.rbf.medians import box_medians
 from jaxrbf.rbf.polynomials import Tuned
 from jaxrbf.rbf.smoother import LocalPolynomials, degrees
 from jaxrbf.rbf.windows import Windows, place
-from jaxrbf.robust.scales import m_location, mad, median
+from jaxrbf.robust.location import m_location
+from jaxrbf.robust.scales import mad, median
 from jaxrbf.runtime.implicit import with_derivative_of
 from jaxrbf.runtime.mapping import each
 
@@ -48,15 +49,18 @@ def padded_size(rows: int) -> int:
     return min(rows + -rows % step, MAX_ROWS)
 
 
-def solve(rows: Rows, bandwidth: Array | None, scale: Array | None, settings: Settings) -> Solution:
+def solve(rows: Rows, bandwidth: Array | None, controls: Controls, settings: Settings) -> Solution:
     if bandwidth is None:
         raise ValueError(
             "method='rbf' chooses its bandwidths outside the compiled fit: pass them as numbers."
         )
     rows, bandwidth = jax.tree.map(jnp.asarray, (rows, bandwidth))
     windows = _windows(rows, bandwidth, settings)
-    units = jax.tree.map(lambda field: field[0], _units(rows, rows.count[None], bandwidth, scale, settings))
-    fit = _backfit(rows, windows, units, bandwidth, settings)
+    units = jax.tree.map(
+        lambda field: field[0], _units(rows, rows.count[None], bandwidth, controls, settings)
+    )
+    fit = _backfit(rows, windows, units, bandwidth, controls, settings)
+    scale = controls.scale
     if scale is None and settings.loss == "squared":
         scale = _residual_deviation(rows, fit, units.scale)
     curves = LocalCurves(
@@ -67,8 +71,8 @@ def solve(rows: Rows, bandwidth: Array | None, scale: Array | None, settings: Se
         copies=rows.count,
         prob=rows.prob,
         scale=units.scale,
-        tunings=jnp.array(polynomials.tunings(settings.loss, settings.tuning), rows.y.dtype),
-        tolerance=jnp.array(settings.tol, rows.y.dtype),
+        tunings=jnp.array(polynomials.tunings(settings.loss, controls.tuning), rows.y.dtype),
+        tolerance=jnp.array(controls.tol, rows.y.dtype),
         median_start=() if 0 in degrees(settings) else None,
     )
     return Solution(
@@ -85,7 +89,7 @@ def solve(rows: Rows, bandwidth: Array | None, scale: Array | None, settings: Se
 
 
 def refit(
-    rows: Rows, counts: Float[Array, "folds rows"], bandwidth: Array, scale: Array | None, settings: Settings
+    rows: Rows, counts: Float[Array, "folds rows"], bandwidth: Array, controls: Controls, settings: Settings
 ) -> Refits:
     """`solve` for each fold, with the windows and the boxes of the scale found once.
 
@@ -97,10 +101,10 @@ def refit(
 
     def one(fold: tuple[Array, _Units]) -> Refits:
         count, units = fold
-        fit = _backfit(rows._replace(count=count), windows, units, bandwidth, settings)
+        fit = _backfit(rows._replace(count=count), windows, units, bandwidth, controls, settings)
         return Refits(fit.fitted, fit.converged)
 
-    return each(one, (counts, _units(rows, counts, bandwidth, scale, settings)))
+    return each(one, (counts, _units(rows, counts, bandwidth, controls, settings)))
 
 
 def _check_size(rows: int) -> None:
@@ -120,7 +124,7 @@ def _windows(rows: Rows, bandwidth: Array, settings: Settings) -> Windows:
 
 
 def _units(
-    rows: Rows, counts: Float[Array, "folds rows"], bandwidth: Array, scale: Array | None, settings: Settings
+    rows: Rows, counts: Float[Array, "folds rows"], bandwidth: Array, controls: Controls, settings: Settings
 ) -> _Units:
     """The scale is the MAD about local medians: a step function of the bandwidths, with derivative 0."""
     counts = lax.stop_gradient(counts)
@@ -128,17 +132,19 @@ def _units(
     if settings.loss == "squared":  # any unit gives the same fit
         distance = jnp.where(counts > 0, jnp.abs(rows.y - origin[:, None]), 0)
         return _Units(origin, lax.stop_gradient(distance.max(axis=1)))
-    if scale is not None:
-        return _Units(origin, jnp.full_like(origin, scale))
+    if controls.scale is not None:
+        return _Units(origin, jnp.full_like(origin, controls.scale))
     local = box_medians(lax.stop_gradient(rows.x), rows.y, counts, lax.stop_gradient(bandwidth))
     return _Units(origin, jax.vmap(mad)(rows.y - local, counts))
 
 
-def _backfit(rows: Rows, windows: Windows, units: _Units, bandwidth: Array, settings: Settings) -> _Backfit:
+def _backfit(
+    rows: Rows, windows: Windows, units: _Units, bandwidth: Array, controls: Controls, settings: Settings
+) -> _Backfit:
     has_scale = units.scale > 0
     response = has_scale * polynomials.in_scales(rows.y - units.origin, jnp.where(has_scale, units.scale, 1))
     smoother = LocalPolynomials(
-        windows, *lax.stop_gradient((response, rows.count, rows.prob)), settings, windows.ballast[0]
+        windows, *lax.stop_gradient((response, rows.count, rows.prob)), controls, settings, windows.ballast[0]
     )
     outcome, stage = converge(smoother), smoother.stages[-1]
     state = outcome.state.fits

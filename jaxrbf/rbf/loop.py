@@ -1,4 +1,4 @@
-"""The one backfitting loop. A smoother says how to start, how to enter a stage and how to sweep."""
+"""The backfitting loop. A smoother says how to start, how to enter a stage and how to sweep."""
 
 from typing import Any, NamedTuple, Protocol
 

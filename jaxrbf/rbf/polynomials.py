@@ -34,12 +34,12 @@ class Step(NamedTuple):
     filled: Bool[Array, "knots"]  # whether any row had weight
 
 
-def tunings(loss: str, tuning: float) -> tuple[float, ...]:
+def tunings(loss: str, tuning: ArrayLike) -> tuple[ArrayLike, ...]:
     """The constants of the losses that a window passes through: Tukey's fit starts from Huber's."""
     return {"squared": (), "huber": (tuning,), "tukey": (HUBER.tuning, tuning)}[loss]
 
 
-def stages(constants: Sequence[float] | Array) -> list[Tuned]:
+def stages(constants: Sequence[ArrayLike] | Array) -> list[Tuned]:
     """The losses that go with `tunings`."""
     robust = [Tuned(loss, constants[i]) for i, loss in enumerate((HUBER, TUKEY)[: len(constants)])]
     return robust or [Tuned(SQUARED, SQUARED.tuning)]

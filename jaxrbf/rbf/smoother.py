@@ -15,12 +15,12 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
-from jaxrbf.data.problem import Settings
+from jaxrbf.data.problem import Controls, Settings
 from jaxrbf.rbf import polynomials
 from jaxrbf.rbf.loop import Stage
 from jaxrbf.rbf.polynomials import Sample, Step, Tuned
 from jaxrbf.rbf.windows import Windows, at_knots
-from jaxrbf.runtime.operations import take
+from jaxrbf.runtime.in_jax import take
 
 START_TOLERANCE = 0.01  # of the Huber fit from which Tukey's begins
 # Over-relaxation. A stage that goes on for long converges slowly, and so gains from a longer stride.
@@ -55,12 +55,13 @@ class LocalPolynomials:
     response: Float[Array, "rows"]
     count: Float[Array, "rows"]
     prob: Float[Array, "rows"]
+    controls: Controls
     settings: Settings
     ballast: Float[Array, "block tile"]  # one term's serves all, and so is not copied in every sweep
 
     @property
     def stages(self) -> list[Tuned]:
-        return polynomials.stages(polynomials.tunings(self.settings.loss, self.settings.tuning))
+        return polynomials.stages(polynomials.tunings(self.settings.loss, self.controls.tuning))
 
     def start(self) -> State:
         (terms, knots), dtype = self.windows.knots.shape, self.response.dtype
@@ -71,9 +72,9 @@ class LocalPolynomials:
 
     def enter(self, state: State, index: Int[Array, ""]) -> tuple[State, Stage]:
         last = index == len(self.stages) - 1
-        tolerance = jnp.where(last, self.settings.tol, START_TOLERANCE).astype(self.response.dtype)
+        tolerance = jnp.where(last, self.controls.tol, START_TOLERANCE).astype(self.response.dtype)
         state = state._replace(sweeps=jnp.zeros_like(state.sweeps))
-        return state, Stage(index, tolerance, jnp.array(self.settings.max_iter, jnp.int32), last)
+        return state, Stage(index, tolerance, jnp.array(self.controls.max_iter, jnp.int32), last)
 
     def sweep(self, state: State, plan: Int[Array, ""]) -> tuple[State, Float[Array, ""]]:
         share, stride = self.count / self.count.sum(), self._stride(state.sweeps)
@@ -140,7 +141,7 @@ class LocalPolynomials:
         def from_medians() -> Step:
             medians = polynomials.medians(windows, sample, len(start))
             step = polynomials.settle(
-                self.stages[-1], windows, sample, medians, degree, self.settings.tol / 10
+                self.stages[-1], windows, sample, medians, degree, self.controls.tol / 10
             )
             return step._replace(moved=(step.coefficients[0] - start[0]) ** 2)
 

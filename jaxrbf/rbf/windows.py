@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from jaxrbf.runtime.in_jax import take
 from jaxrbf.runtime.mapping import on_cpu
-from jaxrbf.runtime.operations import take
 
 
 class Tiles(NamedTuple):

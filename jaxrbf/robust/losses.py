@@ -7,9 +7,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.typing import ArrayLike
 
-Function = Callable[[Any, ArrayLike], Any]
+Function = Callable[[Any, Any], Any]
 
 
 class Loss(NamedTuple):
@@ -21,12 +20,12 @@ class Loss(NamedTuple):
     tuning: float  # the constant that gives 95% efficiency at the normal
 
 
-def _inside(u: Any, k: ArrayLike) -> Any:
+def _inside(u: Any, k: Any) -> Any:
     """1 - (u / k)^2, and 0 beyond k. Clipping first keeps a huge u from overflowing."""
     return 1 - (u / k).clip(-1, 1) ** 2
 
 
-def _huber_rho(u: Any, k: ArrayLike) -> Any:
+def _huber_rho(u: Any, k: Any) -> Any:
     core = u.__array_namespace__().minimum(abs(u), k)
     return core * (2 * abs(u) - core)
 
@@ -50,10 +49,17 @@ SQUARED = Loss(
     tuning=1.0,
 )
 
+BREAKDOWN_TUNING = 1.5476  # Tukey's constant for which mean rho = 1/2 at the standard normal
 LOSSES = {"tukey": TUKEY, "huber": HUBER, "squared": SQUARED}
 
 
-def normal_mean(function: Function, tuning: float) -> float:
-    """The mean of `function` over the standard normal."""
-    u = np.linspace(-8, 8, 32001)
-    return float(np.average(function(u, tuning), weights=np.exp(-(u**2) / 2)))
+def normal_mean(function: Callable[[np.ndarray], np.ndarray]) -> float:
+    """The mean of an even function over the standard normal."""
+    u = (np.arange(800) + 0.5) / 100
+    density = np.exp(-(u**2) / 2)
+    return float(function(u) @ density / density.sum())
+
+
+def stiffness(loss: Loss, tuning: float) -> float:
+    """The mean of psi' at the standard normal, which is that of u psi."""
+    return normal_mean(lambda u: u**2 * loss.weight(u, tuning))

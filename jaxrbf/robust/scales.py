@@ -1,4 +1,4 @@
-"""Robust locations and scales of one weighted sample. A weight counts rows, so 0 removes one."""
+"""Medians and robust scales of one weighted sample. A weight counts rows, so 0 removes one."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float
 
-from jaxrbf.robust.losses import TUKEY, Loss
+from jaxrbf.robust.losses import BREAKDOWN_TUNING, TUKEY
 
 MAD_TO_SIGMA = 1.4826
-BREAKDOWN_TUNING = 1.5476  # Tukey's constant for which mean rho = 1/2 at the standard normal
 _MAX_STEPS = 500
 
 
@@ -37,43 +36,6 @@ def m_scale_step(
     """One step toward the s that solves mean rho(residual / s) = share, for Tukey's rho."""
     mean_rho = jnp.sum(count * TUKEY.rho(residuals / scale, tuning)) / jnp.sum(count)
     return scale * jnp.sqrt(mean_rho / share)
-
-
-def m_location_step(
-    values: Float[Array, "rows"],
-    count: Float[Array, "rows"],
-    location: Float[Array, ""],
-    scale: Float[Array, ""],
-    loss: Loss,
-    tuning: ArrayLike,
-) -> Float[Array, ""]:
-    """One reweighted mean. It stays put where every row has weight 0."""
-    weight = count * loss.weight((values - location) / scale, tuning)
-    total = jnp.sum(weight)
-    return location + jnp.sum(weight * (values - location)) / jnp.where(total > 0, total, 1)
-
-
-def m_location(
-    values: Float[Array, "rows"],
-    count: Float[Array, "rows"],
-    start: Float[Array, ""],
-    scale: Float[Array, ""],
-    loss: Loss,
-    tuning: ArrayLike,
-) -> Float[Array, ""]:
-    """The M-estimate of location that reweighting reaches from `start`."""
-    tolerance = jnp.finfo(values.dtype).eps ** 0.7 * scale
-
-    def unsettled(state: tuple[Array, Array, Array]) -> Array:
-        _, change, steps = state
-        return (change > tolerance) & (steps < _MAX_STEPS)
-
-    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        location, _, steps = state
-        moved = m_location_step(values, count, location, scale, loss, tuning)
-        return moved, jnp.abs(moved - location), steps + 1
-
-    return lax.while_loop(unsettled, step, (start, jnp.full_like(start, jnp.inf), jnp.array(0)))[0]
 
 
 class _Bracket(NamedTuple):

@@ -6,7 +6,6 @@ A CPU runs it item by item, since under `vmap` every item iterates until the slo
 falls out of the cache; its cores are kept busy by running several blocks at once.
 """
 
-import os
 import zlib
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +23,8 @@ from jaxtyping import Int, PyTree
 
 from jaxrbf.runtime.mapping import on_cpu
 from jaxrbf.runtime.memory import available_memory
-from jaxrbf.runtime.stacks import one_blas_thread, unstacked
+from jaxrbf.runtime.stacks import unstacked
+from jaxrbf.runtime.threads import cores, one_blas_thread
 
 _MAX_WIDTH = 1024
 _LOOP_BYTES = 2**18  # of a block's inputs and outputs on a CPU
@@ -96,14 +96,14 @@ def _plan(function: Any, batch: PyTree, shared: tuple) -> _Plan:
     devices = tuple(jax.local_devices())
     if not on_cpu():
         single = _compile(function, batch, shared, devices[:1], 1, vectorise=True)
-        width = _power_of_two(min(_VMAP_BYTES, available_memory() // 2) // _working_memory(single))
+        width = _power_of_two(min(_VMAP_BYTES, free_memory() // 2) // _working_memory(single))
         return _Plan(_compile(function, batch, shared, devices, width, vectorise=True), width, 1)
     jaxpr = function.trace(_take(batch, 0), *shared).jaxpr
     leaves = [*jax.tree.leaves(_take(batch, 0)), *jaxpr.out_avals]
     width = _power_of_two(_LOOP_BYTES // (1 + sum(leaf.size * leaf.dtype.itemsize for leaf in leaves)))
     program = _compile(function, batch, shared, devices, width, vectorise=False)
-    cores = 1 if _has_fft(jaxpr.jaxpr) else _cores()
-    threads = min(cores, available_memory() // 2 // _working_memory(program)) // len(devices)
+    most = 1 if _has_fft(jaxpr.jaxpr) else cores()
+    threads = min(most, free_memory() // 2 // _working_memory(program)) // len(devices)
     return _Plan(program, width, max(1, threads))
 
 
@@ -127,12 +127,18 @@ def _on_local_devices(function: Any, batch: PyTree, shared: tuple) -> PyTree:
         return concatenate(list(pool.map(run, range(0, size, step))))
 
 
+def free_memory() -> int:
+    """Bytes free on the default device. For a CPU that is the host's."""
+    stats = jax.local_devices()[0].memory_stats()
+    return (
+        stats["bytes_limit"] - stats["bytes_in_use"]
+        if stats and "bytes_limit" in stats
+        else available_memory()
+    )
+
+
 def _power_of_two(limit: int) -> int:
     return 2 ** (max(1, min(limit, _MAX_WIDTH)).bit_length() - 1)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _has_fft(jaxpr: Jaxpr) -> bool:

@@ -47,6 +47,33 @@ def with_derivative_of(function: Callable[[], Tree], value: Tree) -> Tree:
     )
 
 
+def with_derivative(value: Tree, again: Callable[..., Tree], *inputs: Any) -> Tree:
+    """As `with_derivative_of`, but `again(*inputs)` is not even traced until a derivative is asked for."""
+
+    @jax.custom_jvp
+    def kept(value: Tree, inputs: tuple) -> Tree:
+        return value
+
+    @partial(kept.defjvp, symbolic_zeros=True)
+    def _(primals: tuple, tangents: tuple) -> tuple[Tree, Tree]:
+        leaves, structure = jax.tree.flatten(primals[1])
+        return primals[0], _push(
+            lambda given: again(*structure.unflatten(given)), leaves, jax.tree.leaves(tangents[1])
+        )
+
+    return kept(lax.stop_gradient(value), inputs)
+
+
+def _push(function: Callable[[list[Any]], Tree], inputs: list[Any], tangents: list[Any]) -> Tree:
+    """The change in `function(inputs)`, with no work spent on the inputs that do not vary."""
+    varied = {i: t for i, t in enumerate(tangents) if not isinstance(t, jax.custom_derivatives.SymbolicZero)}
+
+    def in_varied(values: dict[int, Array]) -> Tree:
+        return function([values.get(i, value) for i, value in enumerate(inputs)])
+
+    return jax.jvp(in_varied, ({i: inputs[i] for i in varied},), (varied,))[1]
+
+
 def linear_map(forward: Callable[[Array], Array], backward: Callable[[Array], Array], v: Array) -> Array:
     """`forward(v)`, for a constant square matrix whose transpose, `backward`, JAX cannot derive."""
     return lax.custom_linear_solve(lambda z: z, v, lambda _, b: forward(b), lambda _, b: backward(b))
@@ -62,18 +89,12 @@ def _fixed_point_jvp(
     update: Callable[[Array, list[Any]], Array], primals: tuple, tangents: tuple
 ) -> tuple[Array, Array]:
     z, inputs = primals
-    varied = {
-        i: t for i, t in enumerate(tangents[1]) if not isinstance(t, jax.custom_derivatives.SymbolicZero)
-    }
-
-    def in_inputs(values: dict[int, Array]) -> Array:
-        return update(z, [values.get(i, value) for i, value in enumerate(inputs)])
 
     def gap(z: Array) -> Array:
         return z - update(z, inputs)
 
     # Linearising inside the solvers, and the checkpoints, leave reverse mode only z and the inputs to keep.
-    push = jax.jvp(jax.checkpoint(in_inputs), ({i: inputs[i] for i in varied},), (varied,))[1]
+    push = _push(jax.checkpoint(partial(update, z)), inputs, tangents[1])
     return z, lax.custom_linear_solve(
         lambda v: jax.jvp(gap, (z,), (v,))[1],
         push,

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from math import prod
 from pathlib import Path
 
-import jax
 import numpy as np
 import psutil
 from numpy.typing import DTypeLike
@@ -20,10 +19,7 @@ _FILES = {
 
 
 def available_memory() -> int:
-    """Bytes free on the default device. For a CPU that is the host's, within a container's limit."""
-    stats = jax.local_devices()[0].memory_stats()
-    if stats and "bytes_limit" in stats:
-        return stats["bytes_limit"] - stats["bytes_in_use"]
+    """Bytes free on the host, within a container's limit."""
     return max(0, min([psutil.virtual_memory().available, *_room_in_cgroups()]))
 
 

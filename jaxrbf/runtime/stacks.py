@@ -6,35 +6,30 @@ program, or from independent operations of a single one.
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import cache, partial
-from importlib import import_module
 from math import prod
 from typing import Any
 
 import jax
 from jax import lax
+from jax.custom_batching import sequential_vmap
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, jaxpr_as_fun
 from jaxtyping import PyTree
-from threadpoolctl import ThreadpoolController
 
 _LAPACK = {value for value in vars(lax.linalg).values() if isinstance(value, Primitive)}
 _SERIAL_WORK = 20_000  # matrices x order^3: a tenth of the smallest stack that was seen to deadlock
 
 
-@cache
-def _libraries() -> ThreadpoolController:
-    import_module("scipy.linalg")  # jaxlib's LAPACK, which must be loaded to be found
-    return ThreadpoolController()
-
-
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """On small matrices the BLAS's threads only spin against XLA's, which can cost ten times the work."""
-    return _libraries().limit(limits=1, user_api="blas")
+def one_at_a_time(function: Callable[..., PyTree], axes: int) -> Callable[..., PyTree]:
+    """`function` over leading axes: a loop on a CPU, also under a caller's `vmap`. It has no reverse mode."""
+    looped, stacked = sequential_vmap(function), function
+    for _ in range(axes):
+        looped, stacked = jax.vmap(looped), jax.vmap(stacked)
+    return partial(lax.platform_dependent, cpu=looped, default=stacked)
 
 
 def unstacked(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
-    """`function(*arguments)`, with a loop in place of each factorisation or solve of a large stack."""
+    """`function(*arguments)`, with `one_at_a_time` for each factorisation or solve of a large stack."""
     jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
 
     @cache  # a function that is called twice stays one function
@@ -68,11 +63,6 @@ def _in_a_loop(equation: JaxprEqn) -> JaxprEqn:
     if prod(stack) <= 1 or all(operand.size * operand.shape[-1] <= _SERIAL_WORK for operand in operands):
         return equation
 
-    def one(matrices: list) -> Any:
-        return equation.primitive.bind(*matrices, **equation.params)
-
-    loop: Callable = one
-    for _ in stack:
-        loop = partial(lax.map, loop)
-    (call,) = jax.make_jaxpr(jax.jit(loop))(operands).eqns
+    loop = one_at_a_time(partial(equation.primitive.bind, **equation.params), len(stack))
+    (call,) = jax.make_jaxpr(jax.jit(loop))(*operands).eqns
     return call.replace(invars=equation.invars, outvars=equation.outvars)

@@ -9,7 +9,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from jaxrbf.data.inputs import Problem
-from jaxrbf.data.options import is_traced
+from jaxrbf.runtime.backends import is_traced
 from jaxrbf.runtime.batching import from_first_process, full_load, spread
 from jaxrbf.tuning.validation import Folds, Validation, validate
 
@@ -19,7 +19,7 @@ LOOSE: dict[str, Any] = {"tol": 1e-5, "max_iter": 200}
 
 
 def require_values(problem: Problem, name: str) -> None:
-    if is_traced((problem.rows, problem.scale)):
+    if is_traced((problem.rows, problem.controls)):
         raise ValueError(
             f"{name} runs many fits from Python, so it cannot be used under jit, vmap or grad: choose the "
             "bandwidths first, and pass them as numbers."
@@ -51,7 +51,7 @@ def deviations(problem: Problem) -> np.ndarray:
 def validations(problem: Problem, folds: Folds, grid: np.ndarray, bar: tqdm) -> Iterator[Validation]:
     """The candidates' results, a chunk at a time, from one compiled program on every core and device."""
     grid = grid.astype(problem.rows.x.dtype)
-    shared: Any = problem.rows, folds, problem.scale
+    shared: Any = problem.rows, folds, problem.controls
     settings = problem.settings(bandwidth_given=True)
     size = int(from_first_process(np.int32(full_load(validate, grid, *shared, settings=settings))))
     for chunk in np.array_split(grid, -(-len(grid) // (2 * size))):

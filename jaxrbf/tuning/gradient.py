@@ -1,6 +1,5 @@
 """Descent on the cross-validation score, over the logarithms of the bandwidths."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,9 +8,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from jaxrbf.data.inputs import Problem, prepare
+from jaxrbf.data.inputs import Problem
 from jaxrbf.data.options import Options, check_whole
-from jaxrbf.data.problem import Rows, Settings
+from jaxrbf.data.problem import Controls, Rows, Settings
+from jaxrbf.runtime.compiled import compiled
 from jaxrbf.tuning.candidates import (
     LOOSE,
     MULTIPLES,
@@ -20,6 +20,7 @@ from jaxrbf.tuning.candidates import (
     require_values,
     without_isolated,
 )
+from jaxrbf.tuning.methods import padded_problem
 from jaxrbf.tuning.splitting import split
 from jaxrbf.tuning.validation import Folds, Validation, validate
 
@@ -60,7 +61,7 @@ def tune_bandwidth(
     `start` defaults to the covariates' standard deviations, widened until every row can be predicted.
     """
     check_whole("steps", steps, 0)
-    problem = prepare(x, y, Options(**(LOOSE | options)), sample_weight, prob, dtype)
+    problem = padded_problem(x, y, Options(**(LOOSE | options)), sample_weight, prob, dtype)
     require_values(problem, "tune_bandwidth")
     return descend(problem, split(problem, folds), progress, start, optimizer, steps)
 
@@ -98,7 +99,7 @@ def descend(
 
         return optimizer.update(slope, state, point, value=value, grad=slope, value_fn=objective)
 
-    state, data = optimizer.init(here.point), (unit, problem.rows, folds, problem.scale)
+    state, data = optimizer.init(here.point), (unit, problem.rows, folds, problem.controls)
     best, setbacks = here, 0
     points, scores = [here.point], [here.score]
     with progress_bar(steps, "steps", progress) as bar:
@@ -133,19 +134,19 @@ class _Visit(NamedTuple):
 
 
 def _objective(
-    point: Array, unit: Array, rows: Rows, folds: Folds, scale: Array | None, settings: Settings
+    point: Array, unit: Array, rows: Rows, folds: Folds, controls: Controls, settings: Settings
 ) -> tuple[Array, Validation]:
     """The log of the score, so that no step depends on the units of y."""
-    validation = validate(unit * jnp.exp(point), rows, folds, scale, settings)
+    validation = validate(unit * jnp.exp(point), rows, folds, controls, settings)
     return jnp.log(validation.score + jnp.finfo(point.dtype).tiny), validation
 
 
-_value_and_slope = partial(jax.jit, static_argnames="settings")(jax.value_and_grad(_objective, has_aux=True))
+_value_and_slope = jax.value_and_grad(_objective, has_aux=True)
 
 
 def _visit(point: np.ndarray, problem: Problem, folds: Folds, unit: np.ndarray) -> _Visit:
     point, settings = point.astype(unit.dtype), problem.settings(bandwidth_given=True)
-    found = _value_and_slope(point, unit, problem.rows, folds, problem.scale, settings=settings)
+    found = compiled(_value_and_slope, point, unit, problem.rows, folds, problem.controls, settings=settings)
     (value, validation), slope = jax.device_get(found)
     return _Visit(point, value, slope, validation)
 

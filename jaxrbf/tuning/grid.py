@@ -2,19 +2,18 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxrbf.data.inputs import Problem, prepare
+from jaxrbf.data.inputs import Problem
 from jaxrbf.data.options import Options
 from jaxrbf.runtime.batching import concatenate
+from jaxrbf.runtime.compiled import compiled
 from jaxrbf.tuning.candidates import LOOSE, progress_bar, require_values, validations
+from jaxrbf.tuning.methods import padded_problem
 from jaxrbf.tuning.splitting import split
 from jaxrbf.tuning.validation import validate
-
-_validate = jax.jit(validate, static_argnames="settings")
 
 
 class CrossValidation(NamedTuple):
@@ -40,10 +39,12 @@ def cv_score(
     Pure, and differentiable in `bandwidth`, `y` and `sample_weight`. `folds` is None for leave-one-out, a
     count, or one label per row. The other keywords are those of `backfit`.
     """
-    problem = prepare(x, y, Options(**options), sample_weight, prob, dtype)
+    problem = padded_problem(x, y, Options(**options), sample_weight, prob, dtype)
     settings = problem.settings(bandwidth_given=True)
     bandwidth = problem.bandwidth(bandwidth)
-    return _validate(bandwidth, problem.rows, split(problem, folds), problem.scale, settings).score
+    return compiled(
+        validate, bandwidth, problem.rows, split(problem, folds), problem.controls, settings=settings
+    ).score
 
 
 def cross_validate(
@@ -59,7 +60,7 @@ def cross_validate(
     **options: Any,
 ) -> CrossValidation:
     """Held-out predictions and `cv_score` for each row of `grid`, which is candidates x terms."""
-    problem = prepare(x, y, Options(**(LOOSE | options)), sample_weight, prob, dtype)
+    problem = padded_problem(x, y, Options(**(LOOSE | options)), sample_weight, prob, dtype)
     require_values(problem, "cross_validate")
     grid = _checked(problem, grid)
     with progress_bar(len(grid), "candidates", progress) as bar:

@@ -1,31 +1,49 @@
-"""The one place that picks a method."""
+"""The one place that picks a method. Each is imported when it is picked, and only "rbf" needs JAX."""
 
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
-from jax import Array
+from jaxrbf.data.inputs import Problem, as_array, prepare
+from jaxrbf.data.options import Options
+from jaxrbf.data.problem import Controls, Curves, Refits, Rows, Settings, Solution
+from jaxrbf.runtime.backends import Array
+from jaxrbf.smooth.driver import on_host, padded_size, run
+from jaxrbf.smooth.fit import solve
 
-from jaxrbf import rbf
-from jaxrbf.core import smooth
-from jaxrbf.data.problem import Rows, Settings
-from jaxrbf.tuning.folds import Refits, Solve, refit_each
+Solve = Callable[[Rows, Array, Controls, Settings], Solution]  # with None for automatic bandwidths
 
 
 class Method(NamedTuple):
-    solve: Solve  # (rows, bandwidth or None for automatic, scale or None to estimate it, settings)
-    refit: Callable[[Rows, Array, Array, Array | None, Settings], Refits]  # with each fold's counts second
+    solve: Solve  # pure, for use under `jit`
+    run: Callable[[Problem, Array, str], Solution]  # from Python, on a backend
+    on_host: Callable[[Any], Curves]  # a solution's curves, for NumPy's points
+    refit: Callable[[Rows, Array, Array, Controls, Settings], Refits] | None  # with each fold's counts second
     padded_size: Callable[[int], int]  # rows are padded to a few sizes, since each one compiles anew
+    backends: tuple[str, ...]
     automatic: str  # what bandwidth="auto" stands for
     # Beyond these many rows the work would take hours.
     leave_one_out_rows: int
     search_rows: float
 
 
-METHODS = {
-    "smooth": Method(
-        smooth.solve, partial(refit_each, smooth.solve), smooth.padded_size, "auto", 5000, math.inf
-    ),
-    "rbf": Method(rbf.solve, rbf.refit, rbf.padded_size, "loo", 1000, 5000),
-}
+@cache
+def method(name: str) -> Method:
+    if name == "rbf":
+        from jaxrbf.rbf import driver, fit
+
+        return Method(
+            fit.solve, driver.run, driver.HostCurves, fit.refit, fit.padded_size, ("jax",), "loo", 1000, 5000
+        )
+    return Method(solve, run, on_host, None, padded_size, ("numpy", "jax"), "auto", 5000, math.inf)
+
+
+def padded_problem(x: Any, y: Any, options: Options, sample_weight: Any, prob: Any, dtype: Any) -> Problem:
+    """For the array functions. The precision is `dtype`, or else what JAX gives x and y."""
+    import jax
+
+    x, y, canonical = as_array(x), as_array(y), jax.dtypes.canonicalize_dtype
+    dtype = canonical(dtype or jax.numpy.result_type(canonical(x.dtype), canonical(y.dtype), float))
+    problem = prepare(x, y, options, sample_weight, prob, dtype)
+    return problem.padded(method(options.method).padded_size(problem.size))

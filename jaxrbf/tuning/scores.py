@@ -4,11 +4,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxrbf.robust.losses import TUKEY
+from jaxrbf.robust.location import m_location, m_location_step
+from jaxrbf.robust.losses import BREAKDOWN_TUNING, TUKEY
 from jaxrbf.robust.scales import (
-    BREAKDOWN_TUNING,
-    m_location,
-    m_location_step,
     m_scale,
     m_scale_step,
     mad,

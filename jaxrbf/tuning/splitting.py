@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxrbf.data.inputs import Problem
-from jaxrbf.data.options import is_auto, is_traced
-from jaxrbf.tuning.methods import METHODS
+from jaxrbf.data.options import is_auto
+from jaxrbf.runtime.backends import is_traced
+from jaxrbf.tuning.methods import method
 from jaxrbf.tuning.validation import Folds
 
 _EXACT_CELLS = 600  # rows x terms up to which a search leaves one row out at a time
@@ -29,10 +30,10 @@ def split(problem: Problem, folds: Any) -> Folds:
 
 
 def _affordable(problem: Problem, rows: int) -> int | None:
-    method, terms = problem.options.method, problem.rows.x.shape[1]
-    if rows > (limit := METHODS[method].search_rows):
+    name, terms = problem.options.method, problem.rows.x.shape[1]
+    if rows > (limit := method(name).search_rows):
         raise ValueError(
-            f"A search for the bandwidths of method={method!r} would take too long beyond {limit:,} rows, "
+            f"A search for the bandwidths of method={name!r} would take too long beyond {limit:,} rows, "
             f"and there are {rows:,}: give bandwidths, or use the default method='smooth'."
         )
     if rows * terms <= _EXACT_CELLS or rows <= _SEARCH_FOLDS:
@@ -48,7 +49,7 @@ def _affordable(problem: Problem, rows: int) -> int | None:
 def _labels(problem: Problem, used: np.ndarray, folds: Any) -> np.ndarray:
     rows = len(used)
     if folds is None:
-        if rows > (limit := METHODS[problem.options.method].leave_one_out_rows):
+        if rows > (limit := method(problem.options.method).leave_one_out_rows):
             raise ValueError(
                 f"Leave-one-out takes {rows:,} fits for each candidate, and stops at {limit:,} rows: pass "
                 "folds=10, or insist on it with a different label for each row."

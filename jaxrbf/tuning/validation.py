@@ -1,6 +1,7 @@
 """Cross-validation of one candidate, for either method."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxrbf.data.problem import Rows, Settings
-from jaxrbf.tuning.methods import METHODS
+from jaxrbf.data.problem import Controls, Refits, Rows, Settings
+from jaxrbf.runtime.mapping import each
+from jaxrbf.tuning.methods import Solve, method
 from jaxrbf.tuning.scores import score
 
 _GROUP_ELEMENTS = 2**20  # folds x rows that are refitted in one go
@@ -29,16 +31,18 @@ class Validation(NamedTuple):
 
 
 def validate(
-    bandwidth: Float[Array, "terms"], rows: Rows, folds: Folds, scale: Array | None, settings: Settings
+    bandwidth: Float[Array, "terms"], rows: Rows, folds: Folds, controls: Controls, settings: Settings
 ) -> Validation:
     """Predict each row from a fit without its fold, and score the errors."""
+    chosen = method(settings.method)
+    refit = chosen.refit or partial(_refit_each, chosen.solve)
     rows, label = jax.tree.map(jnp.asarray, (rows, folds.label))
     groups = min(folds.count, -(-folds.count * len(label) // _GROUP_ELEMENTS))
     numbers = jnp.arange(folds.count + -folds.count % groups, dtype=label.dtype).reshape(groups, -1)
 
     def predict(predictions: Array, group: Int[Array, "folds"]) -> tuple[Array, Array]:
         held_out = label == group[:, None]
-        refits = METHODS[settings.method].refit(rows, rows.count * ~held_out, bandwidth, scale, settings)
+        refits = refit(rows, rows.count * ~held_out, bandwidth, controls, settings)
         predictions += jnp.where(held_out, refits.fitted, 0).sum(axis=0)
         return predictions, jnp.sum(~refits.converged & held_out.any(axis=1))
 
@@ -48,3 +52,20 @@ def validate(
         )
         weight = jnp.where(label < 0, 0, rows.count / rows.prob)
         return Validation(predictions, score(rows.y - predictions, weight, settings.loss), unsettled.sum())
+
+
+def _refit_each(
+    solve: Solve,
+    rows: Rows,
+    counts: Float[Array, "folds rows"],
+    bandwidth: Array,
+    controls: Controls,
+    settings: Settings,
+) -> Refits:
+    """For a method that shares no work between its folds. A fold is a vector of counts, not a new shape."""
+
+    def refit(count: Float[Array, "rows"]) -> Refits:
+        solution = solve(rows._replace(count=count), bandwidth, controls, settings)
+        return Refits(solution.intercept + solution.curves.components(rows.x).sum(axis=1), solution.converged)
+
+    return each(refit, counts)

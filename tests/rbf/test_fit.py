@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxrbf
-from jaxrbf.rbf import MAX_ROWS
+from jaxrbf.rbf.fit import MAX_ROWS
 from tests.rbf import references
 from tests.rbf.references import AIR_BANDWIDTH
 

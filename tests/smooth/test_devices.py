@@ -8,7 +8,7 @@ import pytest
 
 import jaxrbf
 from experiments.designs import draw
-from jaxrbf.core.smooth import inverses
+from jaxrbf.runtime import compiled
 
 SAMPLE = draw("shift10", 0)
 BANDWIDTH = np.full(4, 0.2)
@@ -24,9 +24,11 @@ def gradient(x, y):
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
+    compiled._program.cache_clear()
     jax.clear_caches()
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     yield
+    compiled._program.cache_clear()
     jax.clear_caches()
 
 
@@ -43,8 +45,7 @@ def test_cuda_programs_never_call_the_host_or_lower_their_precision(function):
 
 
 @pytest.mark.usefixtures("x64", "as_on_a_gpu")
-def test_long_blocks_with_lanes_fit_as_well(monkeypatch):
-    monkeypatch.setattr(inverses, "on_cpu", lambda: True)  # whole stacks could deadlock here
+def test_long_blocks_with_lanes_fit_as_well():
     sample = draw("shift10", 0, n=40_000)
     assert sample.rmse(fitted(sample.x, sample.y)) < 0.015
 

@@ -92,10 +92,7 @@ def test_a_sharp_feature_without_noise_is_followed(curve, seed):
     x, y, truth = one_curve(curve, 1e-4, seed)
     fit = jaxrbf.backfit(x, y)
     assert np.abs(fit.fitted - truth).max() < 0.05
-    assert (
-        np.mean(np.abs(y - fit.fitted) > 3 * (fit.scale + fit.curves.slack_at(x - fit.origin.sum(axis=0))))
-        < 0.01
-    )
+    assert np.mean(np.abs(y - fit.fitted) > 3 * fit.noise_scale(x)) < 0.01
 
 
 def test_the_estimator_refines_its_basis_for_a_narrow_peak_and_still_finds_outliers():

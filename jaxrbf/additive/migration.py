@@ -1,0 +1,45 @@
+"""A model file of an earlier format, as the header and the arrays of the present one."""
+
+from typing import Any
+
+import numpy as np
+
+_FAR = 1e6  # ranges
+
+
+def from_format_1(
+    header: dict[str, Any], old: dict[str, np.ndarray]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its noise went on straight beyond the nodes, and now stays level: so those tables get far nodes."""
+    nodes, values, slack = (
+        old[f"solution/curves/{name}"].astype(float) for name in ("nodes", "values", "slack")
+    )
+    # The noise was fitted to the same rows at the same resolution, and so has the same nodes.
+    log_noise = old.get("noise/values", 0 * values).astype(float)
+    reach = _FAR * np.ptp(nodes, axis=1, keepdims=True) * [-1, 1]
+    steps = np.diff(nodes)[:, [0, -1]]
+    reach = np.where(np.isfinite(reach), reach, 0)
+
+    def extended(table: np.ndarray) -> np.ndarray:
+        ends = table[:, [0, -1]] + np.diff(table)[:, [0, -1]] / np.where(steps > 0, steps, np.inf) * reach
+        return np.hstack([ends[:, :1], table, ends[:, 1:]])
+
+    arrays = {
+        "limits": old["limits"],
+        "origin": old["origin"].sum(axis=0, dtype=float),
+        **{name: old[f"solution/{name}"].astype(float) for name in ("bandwidth", "degree", "warp", "edf")},
+        "nodes": nodes,
+        "values": values,
+        "noise_nodes": extended(nodes),
+        "log_noise": extended(log_noise),
+        "slack": extended(slack),
+        **{
+            name: old[f"uncertainty/{name}"]
+            for name in ("functions", "owner", "covariance", "bias", "p_values", "residual_df")
+        },
+    }
+    facts = header["facts"] | {
+        "n_iter": int(old["solution/n_iter"]),
+        "converged": bool(old["solution/converged"]),
+    }
+    return header | {"facts": facts, "scale": float(old["solution/scale"])}, arrays

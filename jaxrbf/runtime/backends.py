@@ -1,0 +1,40 @@
+"""One source for NumPy and JAX.
+
+Shared code asks `backend` for the module that suits its arrays. That module has `xp`, the array namespace,
+and the few operations that the two libraries spell differently. JAX is imported only for JAX's arrays.
+"""
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from jaxrbf.runtime import in_numpy
+
+Array = Any  # of either library
+
+
+def backend(array: Array) -> Any:
+    return in_numpy if isinstance(array, np.ndarray | np.generic) else import_module("jaxrbf.runtime.in_jax")
+
+
+def is_jax(value: Any) -> bool:
+    return "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array)
+
+
+def is_traced(value: Any) -> bool:
+    """Whether a value is known only by its shape, inside a caller's `jit`, `vmap` or `grad`."""
+    jax = sys.modules.get("jax")
+    return jax is not None and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+def leafwise(function: Callable[..., Any], *records: Any) -> Any:
+    """`jax.tree.map`, for arrays in tuples."""
+    first = records[0]
+    if not isinstance(first, tuple):
+        return None if first is None else function(*records)
+    return getattr(first, "_make", tuple)(
+        [leafwise(function, *parts) for parts in zip(*records, strict=True)]
+    )

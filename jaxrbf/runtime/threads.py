@@ -1,0 +1,49 @@
+"""The host's cores."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
+from typing import Any
+
+import scipy.linalg  # noqa: F401  # the LAPACK of both backends, which must be loaded to be found
+from threadpoolctl import ThreadpoolController
+
+_MOST_THREADS = 8  # beyond which NumPy's short calls only queue for the interpreter's lock
+_BLAS = ThreadpoolController().select(user_api="blas")
+_lock, _limit, _users = threading.Lock(), ExitStack(), 0
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """On small matrices the BLAS's threads only spin against the others, which can cost ten times the work.
+
+    The limit belongs to the process, so the first thread to enter sets it and the last to leave lifts it.
+    """
+    global _users
+    with _lock:
+        if not _users:
+            _limit.enter_context(_BLAS.limit(limits=1))
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _limit.close()
+
+
+def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """The results in order, computed under the caller's `numpy.errstate`."""
+    if len(items) == 1:
+        return [function(items[0])]
+    context = copy_context()
+    with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as pool:
+        return list(pool.map(lambda item: context.copy().run(function, item), items))

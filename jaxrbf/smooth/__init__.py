@@ -1,0 +1,1 @@
+"""The default method: one penalised system under a robust loss. docs/method.md has its equations."""

@@ -1,0 +1,47 @@
+"""What a fit of the default method leaves behind."""
+
+from typing import NamedTuple
+
+from jaxtyping import Bool, Float
+
+from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.tables import locate
+from jaxrbf.smooth.terms.term import Axis
+from jaxrbf.smooth.weighing import noise_and_slack
+
+
+class Tabulated(NamedTuple):
+    """All that predicts. The curves go on straight beyond their nodes, and the noise stays level."""
+
+    nodes: Float[Array, "terms nodes"]
+    values: Float[Array, "terms nodes"]
+    noise_nodes: Float[Array, "terms marks"]
+    log_noise: Float[Array, "terms marks"]
+    slack: Float[Array, "terms marks"]
+
+    def components(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
+        return locate(self.nodes, x).each(self.values).T
+
+    def slopes(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
+        xp = backend(self.nodes).xp
+        lengths, rises = (xp.diff(table, append=0) for table in (self.nodes, self.values))
+        return (rises / xp.where(lengths > 0, lengths, xp.inf)).ravel()[locate(self.nodes, x).node].T
+
+    def row_scales(self, x: Float[Array, "points terms"], scale: Array) -> Float[Array, "points"]:
+        noise, slack = noise_and_slack(locate(self.noise_nodes, x), self.log_noise, self.slack)
+        return scale * noise + slack
+
+
+class Curves(NamedTuple):
+    table: Tabulated
+    axes: Axis
+    density: Float[Array, "terms nodes"]
+    stranded: Float[Array, "terms"]  # rows so far from all others that nothing checks them
+    trusted: Bool[Array, "terms"]  # a line has taken its far rows back
+    narrowest: Bool[Array, "terms"]  # a higher resolution would show more
+
+    def components(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
+        return self.table.components(x)
+
+    def row_scales(self, x: Float[Array, "points terms"], scale: Array) -> Float[Array, "points"]:
+        return self.table.row_scales(x, scale)

@@ -1,0 +1,34 @@
+"""Derivatives of a fit, by the implicit function theorem at the solution of its equations."""
+
+from operator import add
+
+from jaxrbf.data.problem import Controls
+from jaxrbf.runtime.backends import backend, leafwise
+from jaxrbf.smooth.descent import State
+from jaxrbf.smooth.equations import Equations, Point, newton, row_sums
+from jaxrbf.smooth.sample import Sample
+from jaxrbf.smooth.terms import Terms
+from jaxrbf.smooth.terms.term import Shape
+from jaxrbf.smooth.weighing import Tables, weigh
+
+
+def differentiable(
+    state: State, sample: Sample, shape: Shape, controls: Controls, terms: Terms, loss: str
+) -> Tables:
+    """`state.fit` again, as a function of the rest. What is discrete in the plan is held. It needs JAX."""
+    import jax
+
+    from jaxrbf.runtime.implicit import differentiable_fixed_point
+
+    plan, no = state.round.equations.plan._replace(shape=shape), backend(sample.count).xp.asarray(False)
+
+    def update(point: Point) -> Point:
+        fit = equations.tables(point)
+        sums = row_sums(sample, weigh(sample.pilot, fit, loss), fit, loss, plan.varies.any(), no)
+        return leafwise(
+            add, point, newton(state.round.solvers, equations.gradient(point, sums, controls, loss))
+        )
+
+    with jax.default_matmul_precision("highest"):
+        equations = Equations.of(sample, terms, plan, controls)
+        return equations.tables(differentiable_fixed_point(update, state.point))

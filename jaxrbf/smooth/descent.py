@@ -1,0 +1,202 @@
+"""The loop of the default method: Newton steps, in rounds. A round's first step renews the plan."""
+
+from operator import add
+from typing import NamedTuple
+
+from jaxtyping import Bool, Float, Int
+
+from jaxrbf.data.problem import Controls
+from jaxrbf.runtime.backends import Array, backend, leafwise
+from jaxrbf.smooth.equations import Equations, Plan, Point, Solvers, Sums, newton, row_sums
+from jaxrbf.smooth.features import slack
+from jaxrbf.smooth.noise import Noise
+from jaxrbf.smooth.sample import Sample, under
+from jaxrbf.smooth.selection import choose, survey
+from jaxrbf.smooth.tables import Basis
+from jaxrbf.smooth.terms import Terms
+from jaxrbf.smooth.weighing import Tables, Weighing, total, weigh
+
+_STRICT = 3.0  # Tukey's constant, until the outliers are shed
+_NARROWED = 0.7  # the start's scale is inflated by them
+_ROUGH, _ROUGH_STEPS, _STEPS = (
+    0.01,
+    7,
+    20,
+)  # a round's tolerance and steps while the plan may change; later steps
+_SETTLED = 0.1  # a round that moves the log of the scale by less has settled it
+_GAIN = 1.0  # a choice that gains less, in -2 log likelihood, is the last
+_MOST_PLANS = 16
+_SHORT, _LEAP = 0.02, 4  # a step shorter than this is mixed with the last, and goes at most so many further
+
+
+class Round(NamedTuple):
+    equations: Equations
+    solvers: Solvers
+    scores: Float[Array, "terms nodes"]  # at its start; their squares add up to 1
+    log_scale: Float[Array, ""]  # at its start
+    number: Int[Array, ""]
+    first_step: Int[Array, ""]
+    planned: Bool[Array, ""]  # the plan stands
+
+
+class Step(NamedTuple):
+    reached: Point  # before it was mixed with the one before
+    move: Point
+    square: Float[Array, ""]  # of its length, in scales
+
+
+class State(NamedTuple):
+    fit: Tables
+    point: Point
+    round: Round
+    last: Step
+    steps: Int[Array, ""]
+    renews: Bool[Array, ""]  # the next step begins a round
+    converged: Bool[Array, ""]
+
+
+class Descent:
+    """Without `share`, the bandwidths over the terms' widths, it chooses the smoothness."""
+
+    def __init__(
+        self, sample: Sample, terms: Terms, share: Array | None, controls: Controls, loss: str
+    ) -> None:
+        self.sample, self.terms, self.share, self.controls, self.loss = sample, terms, share, controls, loss
+        self.ops = backend(sample.count)
+
+    def first(self, curves: Float[Array, "terms nodes"], scale: Float[Array, ""]) -> State:
+        """From curves under each term's last warp. The rest is blank until the first round."""
+        xp, terms, robust = self.ops.xp, self.terms, self.loss != "squared"
+        zero, count, no, none = (
+            xp.zeros_like(scale),
+            xp.zeros((), xp.int32),
+            xp.asarray(False),
+            xp.zeros_like(curves),
+        )
+
+        def blank(size: int) -> tuple[Basis, Array, Array]:
+            line = xp.zeros(size, scale.dtype)
+            basis = Basis(xp.zeros((size, terms.nodes), scale.dtype), line, xp.zeros(size, xp.int32))
+            return basis, line, xp.zeros((size, size), scale.dtype)
+
+        basis, coefficients, solver = blank(1 + sum(term.size for term in terms))
+        groups, noise, noise_solver = blank(sum(term.group_count for term in terms))
+        shape = terms.each(
+            lambda term, own: term.given(own), none[:, 0] if self.share is None else self.share
+        )
+        plan = Plan(shape, xp.zeros(len(terms), bool), none, self._tuning(no), no | (not robust))
+        warp = xp.full(len(terms), self.sample.density.shape[1] - 1, xp.int32)
+        fit = Tables(curves, none, none, no, _NARROWED * scale, warp, plan.tuning)
+        point = Point(coefficients, xp.log(fit.scale), noise)
+        equations = Equations(plan, basis, Noise(groups, noise), zero, no)
+        blank_round = Round(
+            equations, Solvers(solver, noise_solver, zero), none, zero + xp.inf, count, count, no
+        )
+        return State(fit, point, blank_round, Step(point, point, zero), count, ~no, no)
+
+    def reopened(self, state: State) -> State:
+        """A pilot's fit, to go on from with all the rows, under the warps that it chose."""
+        xp, now = self.ops.xp, state.round
+        warp, no, plan = 0 * state.fit.warp, xp.asarray(False), now.equations.plan
+        equations = now.equations._replace(plan=plan._replace(shape=plan.shape._replace(warp=warp)))
+        now = now._replace(equations=equations, number=xp.ones_like(now.number), planned=no)
+        return state._replace(
+            fit=state.fit._replace(warp=warp), round=now, steps=0 * state.steps, renews=~no, converged=no
+        )
+
+    def run(self, state: State) -> State:
+        return self.ops.while_loop(
+            lambda s: ~s.converged & (s.steps < self.controls.max_iter), self._step, state
+        )
+
+    def _tuning(self, shed: Bool[Array, ""]) -> Float[Array, ""]:
+        xp, tuning = self.ops.xp, self.controls.tuning
+        return xp.where(shed | (self.loss != "tukey"), tuning, xp.minimum(tuning, _STRICT))
+
+    def _step(self, state: State) -> State:
+        ops, sample, fit, renews, last = self.ops, self.sample, state.fit, state.renews, state.last
+        xp, rows = ops.xp, weigh(sample.pilot, fit, self.loss)
+        sums = row_sums(sample, rows, fit, self.loss, state.round.equations.plan.varies.any(), renews)
+
+        def goes_on() -> tuple[Round, Point, Point]:
+            return (
+                state.round,
+                state.point,
+                state.round.equations.gradient(state.point, sums, self.controls, self.loss),
+            )
+
+        now, point, gradient = ops.cond(renews, lambda: self._renew(state, rows, sums), goes_on)
+        move = newton(now.solvers, gradient)
+        square = xp.where(renews, xp.inf, abs(_product(move, gradient, fit.scale)))
+        stride = ops.cond(
+            ~renews & (square > _SHORT**2),
+            lambda: now.equations.stride(rows, move.coefficients, gradient.coefficients, now.solvers),
+            lambda: xp.ones_like(square),
+        )
+        reached = leafwise(add, point, move._replace(coefficients=stride * move.coefficients))
+
+        def mixed() -> Point:
+            """Anderson's (1965) acceleration, which makes up for rough solvers."""
+            overlap = _product(last.move, gradient, fit.scale)
+            mix = (square - overlap) / (square - 2 * overlap + last.square + 1e-37)
+            mix = xp.where(mix < 1, xp.maximum(mix, -_LEAP), 0)
+            return leafwise(lambda new, old: new + mix * (old - new), reached, last.reached)
+
+        point = ops.cond(xp.maximum(square, last.square) < _SHORT**2, mixed, lambda: reached)
+        rounding = (
+            30 * xp.finfo(self.controls.tol.dtype).eps * (1 + abs(point.coefficients).max()) / fit.scale
+        )
+        settled = square <= xp.maximum(xp.where(now.planned, self.controls.tol, _ROUGH), rounding) ** 2
+        ends = settled | (state.steps + 1 - now.first_step >= xp.where(now.planned, _STEPS, _ROUGH_STEPS))
+        # The next round judges the rows by the loss that was asked for, once the scale has settled.
+        shed = now.equations.plan.shed | (ends & self._is_settled(now, point))
+        fit = now.equations.tables(point)._replace(tuning=self._tuning(shed))
+        return State(
+            fit, point, now, Step(reached, move, square), state.steps + 1, ends, now.planned & settled
+        )
+
+    def _is_settled(self, now: Round, point: Point) -> Bool[Array, ""]:
+        return (abs(point.log_scale - now.log_scale) < _SETTLED) | (now.number >= _MOST_PLANS // 2)
+
+    def _renew(self, state: State, rows: Weighing, sums: Sums) -> tuple[Round, Point, Point]:
+        """The new round, the present fit in its basis, and the gradient that completes a Newton step."""
+        sample, terms, fit, before = self.sample, self.terms, state.fit, state.round
+        xp, old, robust = self.ops.xp, before.equations.plan, self.loss != "squared"
+        seen = total(sample, rows, fit, self.loss, survey)
+        shape, gain, varies, room = old.shape, 0, old.varies, old.slack
+        if self.share is None:
+            shape, gain = choose(
+                sample, terms, before.equations, seen, sums.information, fit.scale, self.controls
+            )
+        if robust and self.controls.scale is None:
+            varies = before.equations.noise.test(sums.sides) & xp.isnan(sample.tied) & (before.number > 0)
+        shape, varies = leafwise(
+            lambda a, b: xp.where(before.planned, a, b), (old.shape, old.varies), (shape, varies)
+        )
+        places = sample.pilot.under(shape.warp)
+        if robust:
+            room = xp.where(before.planned, room, slack(terms, rows, places, fit.scale))
+        settled = self._is_settled(before, state.point)
+        steady = (gain < _GAIN) & (varies == old.varies).all() & (abs(room - old.slack) <= room / 2).all()
+        planned = before.planned | (before.number >= _MOST_PLANS) | (steady & old.shed & settled)
+
+        equations = Equations.of(
+            sample, terms, Plan(shape, varies, room, fit.tuning, old.shed | settled), self.controls
+        )
+        solvers, coefficients = equations.linearise(
+            rows, places, rows.curvature(self.loss, fit.tuning), planned
+        )
+        scores, log_scale = under(seen.scores, shape.warp), state.point.log_scale
+        point = Point(coefficients, log_scale, state.point.noise * varies[equations.noise.groups.owner])
+        gradient = Point(equations.basis.project(scores) / sums.information, 0 * log_scale, 0 * point.noise)
+        scores = scores / xp.sqrt(seen.square + 1e-30)
+        return (
+            Round(equations, solvers, scores, log_scale, before.number + 1, state.steps, planned),
+            point,
+            gradient,
+        )
+
+
+def _product(move: Point, gradient: Point, scale: Float[Array, ""]) -> Float[Array, ""]:
+    curves = move.coefficients @ gradient.coefficients / scale**2
+    return curves + move.log_scale * gradient.log_scale + move.noise @ gradient.noise

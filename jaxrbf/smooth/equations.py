@@ -1,0 +1,158 @@
+"""The estimating equations at given smoothness, and the Newton step that is 0 at their solution."""
+
+import math
+from typing import NamedTuple, Self
+
+from jaxtyping import Bool, Float
+
+from jaxrbf.data.problem import Controls
+from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.noise import Noise, noise_of, side_sums
+from jaxrbf.smooth.sample import Sample, under
+from jaxrbf.smooth.scale import least_scale, scale_step, scale_sums
+from jaxrbf.smooth.system import factorise, with_constant
+from jaxrbf.smooth.tables import Basis, Places
+from jaxrbf.smooth.terms import Terms
+from jaxrbf.smooth.terms.term import Shape
+from jaxrbf.smooth.weighing import Tables, Weighing, total
+
+_LEAST_SLOPE = 0.6  # above a half, no step can overshoot by more than it gains
+
+
+class Point(NamedTuple):
+    """The unknowns, in standard units."""
+
+    coefficients: Float[Array, "size"]
+    log_scale: Float[Array, ""]
+    noise: Float[Array, "groups"]
+
+
+class Plan(NamedTuple):
+    """What stands while the equations are solved."""
+
+    shape: Shape  # of each term
+    varies: Bool[Array, "terms"]  # the noise, along each term
+    slack: Float[Array, "terms nodes"]
+    tuning: Float[Array, ""]
+    shed: Bool[Array, ""]  # the outliers are, so the tuning and a given scale are the ones asked for
+
+
+class Sums(NamedTuple):
+    scores: Float[Array, "terms nodes"]
+    information: Float[Array, ""]
+    scale: tuple[Array, ...]
+    sides: Float[Array, "3 2 terms nodes"]
+
+
+class Solvers(NamedTuple):
+    """Approximate inverses of the equations' derivatives. They steer the steps, not where those end."""
+
+    curves: Float[Array, "size size"]
+    noise: Float[Array, "groups groups"]
+    slope: Float[Array, ""]  # the rows' curvature over their weight
+
+
+def row_sums(sample: Sample, rows: Weighing, fit: Tables, loss: str, varies: Array, testing: Array) -> Sums:
+    """For `testing` whether the noise varies, the sides are taken in the typical scale."""
+    return total(sample, rows, fit, loss, _sums, sample.tied, varies, testing)
+
+
+def _sums(rows: Weighing, fit: Tables, loss: str, tied: Array, varies: Array, testing: Array) -> Sums:
+    ops, block, nodes = backend(rows.residual), rows.block, fit.curves.shape[1]
+    u = rows.residual / (fit.scale * rows.noise)
+    information, *scale = ops.sums(
+        rows.information, *scale_sums(u, block.mass * (block.y != tied), loss != "squared")
+    )
+    sides = ops.cond(
+        varies | testing,
+        lambda: side_sums(
+            rows.places, rows.judged * ops.xp.where(testing, rows.noise, 1), block.count, nodes
+        ),
+        lambda: ops.xp.zeros((3, 2, *fit.curves.shape), u.dtype),
+    )
+    return Sums(rows.places.bin(nodes, rows.score), information, tuple(scale), sides)
+
+
+class Equations(NamedTuple):
+    plan: Plan
+    basis: Basis
+    noise: Noise
+    spent: Float[Array, ""]  # degrees of freedom per row
+    uneven: Bool[Array, ""]
+
+    @classmethod
+    def of(cls, sample: Sample, terms: Terms, plan: Plan, controls: Controls) -> Self:
+        ops, warp = backend(sample.count), plan.shape.warp
+        own = under(sample.axes, warp), plan.shape, under(sample.density, warp)
+        basis = with_constant(terms.basis(lambda term, *parts: term.functions(*parts), *own))
+        used = ops.needed(basis.functions)
+        basis = Basis(basis.functions[used], controls.stiffness * basis.penalty[used], basis.owner[used])
+        freedom = terms.each(lambda term, *parts: term.freedom(*parts), *own)
+        spent = ops.xp.minimum((1 + freedom.sum()) / sample.count, 0.9)
+        return cls(plan, basis, noise_of(sample, terms, warp), spent, plan.varies.any() | plan.slack.any())
+
+    def tables(self, point: Point) -> Tables:
+        plan, terms = self.plan, len(self.plan.varies)
+        return Tables(
+            curves=self.basis.tables(point.coefficients, terms),
+            log_noise=self.noise.groups.tables(self.noise.centred(point.noise), terms),
+            slack=plan.slack,
+            uneven=self.uneven,
+            scale=backend(point.log_scale).xp.exp(point.log_scale),
+            warp=plan.shape.warp,
+            tuning=plan.tuning,
+        )
+
+    def linearise(
+        self, rows: Weighing, places: Places, curvature: Array, near: Array
+    ) -> tuple[Solvers, Array]:
+        """From the pilot's `rows` under a fit that may have had another basis. Also that fit, in this one.
+
+        Each row's own curvature may be negative, so `near` the solution their mean is shared out by the
+        weights. Further off, the weights alone are safer.
+        """
+        ops, varies = backend(curvature), self.plan.varies
+        xp, weight = ops.xp, rows.information * rows.weight
+        information, kept, bent = ops.sums(rows.information, weight, curvature)
+        slope = xp.where(near, xp.maximum(bent / (kept + 1e-30), _LEAST_SLOPE), 1)
+        weight, design, groups = (
+            weight * (slope / information),
+            self.basis.design(places),
+            len(self.noise.shares),
+        )
+        curves = factorise(design, weight, self.basis.penalty)
+        noise = ops.cond(
+            varies.any(),
+            lambda: self.noise.solver(places, rows.block.mass, varies),
+            lambda: xp.zeros((groups, groups), self.noise.shares.dtype),
+        )
+        return Solvers(curves, noise, slope), curves @ (design @ (weight * rows.fitted))
+
+    def gradient(self, point: Point, sums: Sums, controls: Controls, loss: str) -> Point:
+        """In the coefficients it is in the units of y, and in the log of the scale it is the step itself."""
+        ops, varies = backend(point.log_scale), self.plan.varies
+        xp = ops.xp
+        growth = scale_step(sums.scale, self.spent, loss != "squared")
+        growth = xp.maximum(growth, math.log(least_scale(controls.tol.dtype)) - point.log_scale)
+        if controls.scale is not None:
+            growth = xp.where(self.plan.shed, xp.log(controls.scale) - point.log_scale, growth)
+        return Point(
+            self.basis.project(sums.scores) / sums.information - self.basis.penalty * point.coefficients,
+            growth,
+            ops.cond(
+                varies.any(),
+                lambda: self.noise.gradient(sums.sides, point.noise, varies),
+                lambda: 0 * point.noise,
+            ),
+        )
+
+    def stride(self, rows: Weighing, move: Array, gradient: Array, solvers: Solvers) -> Float[Array, ""]:
+        """The share of a move that cannot overshoot, even if the weights have changed since `solvers`."""
+        ops, change = backend(move), rows.places.read(self.basis.tables(move, len(self.plan.varies)))
+        information, curvature = ops.sums(rows.information, rows.information * rows.weight * change**2)
+        gain, rough = ops.sums(gradient * move, self.basis.penalty * move**2)
+        return ops.xp.minimum(gain / (solvers.slope * curvature / information + rough + 1e-37), 1)
+
+
+def newton(solvers: Solvers, gradient: Point) -> Point:
+    return Point(solvers.curves @ gradient.coefficients, gradient.log_scale, solvers.noise @ gradient.noise)

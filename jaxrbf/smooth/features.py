@@ -1,0 +1,39 @@
+"""Telling a feature that the curves have missed from a run of bad rows. Both are far off on one side."""
+
+from jaxtyping import Float
+
+from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.tables import Places
+from jaxrbf.smooth.terms import Terms
+from jaxrbf.smooth.weighing import Weighing
+
+_FAR = 3.0  # scales
+_RUNS, _CLASSES, _STEP = (
+    32,
+    192,
+    0.125,
+)  # the logs of far residuals' sizes are counted in classes of this width
+_QUANTILES = (0.15, 0.75)
+
+
+def slack(terms: Terms, rows: Weighing, places: Places, scale: Array) -> Float[Array, "terms nodes"]:
+    """The height of each feature, along it. With this added to their scale, its rows pull the curve up."""
+    ops, count = backend(scale), rows.block.count
+    xp, u = ops.xp, rows.residual / (_FAR * scale * rows.noise)
+    (sides,) = places.tally(terms.nodes, (abs(u) > 1) * (1 + (u < 0)), 3, count)
+    runs = xp.minimum(terms.each(lambda term, own: term.runs(own), sides.swapaxes(0, 1)), _RUNS - 1)
+    numbers = runs + _RUNS * xp.arange(len(runs), dtype=xp.int32)[:, None]
+
+    def heights() -> Array:
+        label = xp.minimum(xp.log(xp.maximum(abs(u), 1)) / _STEP, _CLASSES - 1).astype(xp.int32)
+        cell = ops.take(numbers.ravel(), places.nearest) * _CLASSES + label
+        counts = ops.bin_sums(cell, [count * (abs(u) > 1)], len(runs) * _RUNS * _CLASSES)
+        through = ops.running_sum(counts.reshape(-1, _RUNS, _CLASSES))
+        classes = (through < xp.asarray(_QUANTILES, u.dtype)[:, None, None, None] * through[..., -1:]).sum(
+            axis=3
+        )
+        low, high = _FAR * xp.exp(_STEP * (classes.astype(u.dtype) + 0.5))
+        height = terms.each(lambda term, *own: term.is_feature(*own), low, high) * high * scale
+        return ops.take(height.ravel(), numbers) * (runs > 0)
+
+    return ops.cond(runs.any(), heights, lambda: xp.zeros(runs.shape, u.dtype))

@@ -1,0 +1,143 @@
+"""One fit of the default method at a fixed resolution, from rows to curves."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxrbf.data.problem import Controls, Rows, Settings, Solution
+from jaxrbf.runtime.backends import Array, backend, leafwise
+from jaxrbf.runtime.blocks import over_blocks, to_device
+from jaxrbf.smooth.curves import Curves, Tabulated
+from jaxrbf.smooth.derivatives import differentiable
+from jaxrbf.smooth.descent import Descent, State
+from jaxrbf.smooth.far_rows import far_rows_agree, without_far_rows
+from jaxrbf.smooth.pilot import draw, pilot_size
+from jaxrbf.smooth.sample import Block, Layout, Sample, gather, lay_out, place, place_all, under
+from jaxrbf.smooth.start import start
+from jaxrbf.smooth.terms import Terms, terms_of
+
+
+class _Attempt(NamedTuple):
+    state: State
+    trusted: Bool[Array, "terms"]
+    left: Int[Array, ""]
+
+
+def solve(
+    rows: Rows, bandwidth: Array | None, controls: Controls, settings: Settings, on_device: bool = False
+) -> Solution:
+    """With `on_device`, a caller in NumPy has JAX compile its passes over all the rows."""
+    ops, terms, loss = backend(rows.y), terms_of(settings), settings.loss
+    layout = lay_out(rows, terms, robust=loss != "squared")
+    axes, blocks, few = layout.axes, [], rows
+    share = None if bandwidth is None else bandwidth / axes.width[:, 0]
+    controls = controls._replace(scale=None if controls.scale is None else controls.scale / layout.spread)
+    if (size := pilot_size(len(rows.y), sum(settings.sizes))) < len(rows.y):
+        blocks = place_all(rows, layout, axes.nodes[:, :1])
+        few = draw(*ops.constant((rows, blocks)), terms.nodes, size)
+    pilot = place(few, axes.nodes, layout.centre, layout.spread)
+    sample, state, trusted = _on_pilot(pilot, layout, share, controls, terms, loss)
+
+    if blocks:
+        warp = state.fit.warp
+        if axes.warp.shape[1] > 1:
+            axes = leafwise(lambda leaf: leaf[:, None], under(axes, warp))
+            if ops.xp is not np or warp.any():
+                blocks.clear()
+                blocks = place_all(rows, layout, axes.nodes)
+        if any(term.pivots for term in terms):
+            blocks = [without_far_rows(block, trusted) for block in blocks]
+        pilot = sample.pilot._replace(places=leafwise(lambda leaf: leaf[None], pilot.under(warp)))
+        sample = gather(to_device(blocks, len(terms)) if on_device else blocks, pilot, axes, layout.tied)
+        way = Descent(ops.constant(sample), terms, *ops.constant((share, controls)), loss)
+        state = way.run(way.reopened(state))
+    return _solution(state, sample, layout, trusted, share, controls, terms, loss)
+
+
+def _on_pilot(
+    pilot: Block, layout: Layout, share: Array | None, controls: Controls, terms: Terms, loss: str
+) -> tuple[Sample, State, Bool[Array, "terms"]]:
+    """The fit without the lines' far rows, and again with those that agree with it."""
+    ops, robust = backend(pilot.y), loss != "squared"
+    xp, nobody = ops.xp, ops.xp.zeros(len(terms), bool)
+
+    def descent(sample: Sample) -> Descent:
+        return Descent(ops.constant(sample), terms, *ops.constant((share, controls)), loss)
+
+    def fitted(sample: Sample) -> State:
+        way = descent(sample)
+        return way.run(way.first(*start(way.sample, terms, robust)))
+
+    if not robust or not any(term.pivots for term in terms):
+        sample = gather([], pilot, layout.axes, layout.tied)
+        return sample, fitted(sample), nobody
+
+    def sample_of(trusted: Array) -> Sample:
+        return gather([], without_far_rows(pilot, trusted), layout.axes, layout.tied)
+
+    def attempt(last: _Attempt) -> _Attempt:
+        state = fitted(sample_of(last.trusted))
+        agree = far_rows_agree(ops.constant(pilot), state.fit, loss) & (last.left == 2)
+        return _Attempt(state, last.trusted | agree, xp.where(agree.any(), 1, 0))
+
+    blank = descent(sample_of(nobody)).first(0 * layout.axes.rank[:, 0], layout.spread)
+    state, trusted, _ = ops.while_loop(
+        lambda last: last.left > 0, attempt, _Attempt(blank, nobody, xp.asarray(2))
+    )
+    return sample_of(trusted), state, trusted
+
+
+def _solution(
+    state: State,
+    sample: Sample,
+    layout: Layout,
+    trusted: Array,
+    share: Array | None,
+    controls: Controls,
+    terms: Terms,
+    loss: str,
+) -> Solution:
+    ops, shape = backend(sample.count), state.round.equations.plan.shape
+    if share is not None:
+        shape = terms.each(lambda term, own: term.given(own), share)
+    fit = ops.with_derivative(
+        state.fit, partial(differentiable, terms=terms, loss=loss), state, sample, shape, controls
+    )
+    axes, density = under(sample.axes, shape.warp), under(sample.density, shape.warp)
+    counts = over_blocks(_counts, sample.blocks or [sample.pilot], shape.warp, nodes=terms.nodes)
+    means = (counts * fit.curves).sum(axis=1) / sample.count
+    values = layout.spread * (fit.curves - means[:, None])
+    scores = state.round.scores * (share is None)
+    curves = Curves(
+        table=Tabulated(axes.nodes, values, axes.nodes, fit.log_noise, layout.spread * fit.slack),
+        axes=axes,
+        density=density,
+        stranded=layout.stranded * ~trusted,
+        trusted=trusted,
+        narrowest=terms.each(lambda term, *own: term.is_coarse(*own), axes, shape, density, scores),
+    )
+    return Solution(
+        intercept=layout.centre + layout.spread * means.sum(),
+        curves=curves,
+        scale=layout.spread * fit.scale,
+        bandwidth=shape.share * axes.width,
+        degree=shape.degree,
+        warp=axes.warp,
+        edf=_edf(state, axes.distinct, terms),
+        n_iter=state.steps,
+        converged=state.converged,
+    )
+
+
+def _counts(block: Block, warp: Array, nodes: int) -> Array:
+    return block.under(warp).bin(nodes, block.count)
+
+
+def _edf(state: State, distinct: Int[Array, "terms"], terms: Terms) -> Float[Array, "terms"]:
+    """Each term's part of the trace of the hat matrix, without the constant."""
+    xp, basis = backend(distinct).xp, state.round.equations.basis
+    passed = basis.functions.any(axis=1) * (1 - basis.penalty * xp.diagonal(state.round.solvers.curves))
+    traces = (basis.owner[1:] == np.arange(len(terms))[:, None]) @ passed[1:]
+    return xp.clip(traces, 0, (distinct - 1).astype(traces.dtype))

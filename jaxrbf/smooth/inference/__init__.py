@@ -1,0 +1,1 @@
+"""Standard errors, bands and tests for the default method, in NumPy. See docs/uncertainty.md."""

@@ -1,0 +1,84 @@
+"""The sums over the rows that the covariance needs. Many rows are binned, so their cost is free of the basis."""
+
+from functools import partial, reduce
+from itertools import combinations_with_replacement, product
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxrbf.data.problem import Rows
+from jaxrbf.runtime.backends import leafwise
+from jaxrbf.runtime.blocks import slices
+from jaxrbf.runtime.threads import in_threads
+from jaxrbf.smooth.far_rows import without_far_rows
+from jaxrbf.smooth.inference.uncertainty import spans
+from jaxrbf.smooth.sample import place
+from jaxrbf.smooth.tables import Basis, Places
+from jaxrbf.smooth.weighing import Tables, weigh
+
+_BLOCK_ROWS = 2**17  # enough to pay for a table of nodes x nodes
+
+
+class Sums(NamedTuple):
+    """With b the functions, w the robustness weights and i the information."""
+
+    means: Float[np.ndarray, "size"]  # count b
+    gram: Float[np.ndarray, "size size"]  # i w b b'
+    meat: Float[np.ndarray, "size size"]  # i w b b' / prob
+    signal: Float[np.ndarray, "size"]  # i w b fitted
+    score: Float[np.ndarray, "size"]  # i w b residual
+    information: float
+    curvature: float  # i psi'
+    square: float  # i psi^2
+
+
+def row_sums(
+    rows: Rows, nodes: np.ndarray, fit: Tables, trusted: Bool[np.ndarray, "terms"], basis: Basis, loss: str
+) -> Sums:
+    """`rows.y` is in scales."""
+
+    def of_part(part: slice) -> Sums:
+        own = leafwise(lambda leaf: leaf[part].astype(float), rows)
+        block = without_far_rows(place(own, nodes[:, None], 0, 1), trusted)
+        with np.errstate(over="ignore"):
+            weighing = weigh(block, fit, loss)
+        places, weight = weighing.places, weighing.information * weighing.weight
+
+        def project(values: np.ndarray) -> np.ndarray:
+            return basis.project(places.bin(nodes.shape[1], values))
+
+        return Sums(
+            means=project(block.count),
+            gram=(gram := _gram(basis, places, weight)),
+            meat=gram if np.all(own.prob == 1) else _gram(basis, places, weight / own.prob),
+            signal=project(weight * weighing.fitted),
+            score=project(weighing.score),
+            information=weighing.information.sum(),
+            curvature=weighing.curvature(loss, fit.tuning).sum(),
+            square=weighing.information @ (weighing.weight * weighing.residual / weighing.noise) ** 2,
+        )
+
+    return reduce(partial(leafwise, add), in_threads(of_part, slices(len(rows.y), 1, _BLOCK_ROWS)))
+
+
+def _gram(basis: Basis, places: Places, weight: np.ndarray) -> np.ndarray:
+    size, nodes = basis.functions.shape
+    if len(weight) <= 8 * nodes:
+        design = basis.design(places)
+        return (design * weight) @ design.T
+    gram, own = np.empty((size, size)), spans(basis.owner)
+    for a, b in combinations_with_replacement(range(len(own)), 2):
+        cell = (places.node[a] - a * nodes) * nodes + (places.node[b] - b * nodes)
+        first, second = weight * places.share[a], places.share[b]
+        binned = np.zeros(nodes**2)
+        for (down, left), (across, right) in product(
+            [(0, weight - first), (nodes, first)], [(0, 1 - second), (1, second)]
+        ):
+            np.add.at(binned[down + across :], cell, left * right)
+        gram[own[a], own[b]] = (
+            basis.functions[own[a]] @ binned.reshape(nodes, nodes) @ basis.functions[own[b]].T
+        )
+        gram[own[b], own[a]] = gram[own[a], own[b]].T
+    return gram

@@ -1,0 +1,83 @@
+"""The covariance of a fit's curves, and what is read from it. It holds nothing of the rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import ndtr, stdtrit
+
+from jaxrbf.smooth.tables import interpolate, interval
+
+_DRAWS = 4000
+_BAND_POINTS = 256
+
+
+def spans(owner: Int[np.ndarray, "columns"]) -> list[slice]:
+    """Each term's columns."""
+    return [slice(*np.searchsorted(owner, [term, term + 1])) for term in range(owner.max() + 1)]
+
+
+def _deviations(functions: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.maximum(np.einsum("ij,ij->i", functions @ covariance, functions), 0))
+
+
+class Uncertainty(NamedTuple):
+    """Points `x` are centred as the fit's rows were. Column 0 is the intercept, and belongs to no term."""
+
+    nodes: Float[np.ndarray, "terms nodes"]
+    functions: Float[np.ndarray, "nodes columns"]  # centred, each at its own term's nodes
+    owner: Int[np.ndarray, "columns"]
+    covariance: Float[np.ndarray, "columns columns"]  # in scales
+    bias: Float[np.ndarray, "terms nodes"]  # in scales: how much smoothing may have taken off, as at a corner
+    scale: float
+    p_values: Float[np.ndarray, "terms"]
+    residual_df: Float[np.ndarray, ""]
+
+    def standard_errors(self, x: Float[np.ndarray, "points terms"]) -> Float[np.ndarray, "points terms"]:
+        return self._by_term(self._at(x))
+
+    def contrast_errors(self, x: np.ndarray, baseline: Float[np.ndarray, "terms"]) -> np.ndarray:
+        """Of each curve's difference from its value at `baseline`."""
+        return self._by_term(self._at(x) - self._at(baseline[None]))
+
+    def slope_errors(self, x: Float[np.ndarray, "points terms"]) -> Float[np.ndarray, "points terms"]:
+        errors, rises = [], np.diff(self.functions, axis=0)
+        for nodes, span, column in zip(self.nodes, spans(self.owner), x.T, strict=True):
+            node, lengths = interval(nodes, column)[0], np.diff(nodes)
+            errors.append(_deviations(rises[node, span], self.covariance[span, span]) / lengths[node])
+        return self.scale * np.column_stack(errors)
+
+    def prediction_error(self, x: Float[np.ndarray, "points terms"]) -> Float[np.ndarray, "points"]:
+        """The standard error of the intercept plus all curves."""
+        return self.scale * _deviations(self._at(x), self.covariance)
+
+    def bias_allowance(self, x: Float[np.ndarray, "points terms"]) -> Float[np.ndarray, "points terms"]:
+        """What a simultaneous band adds. Standard errors allow for the bias only on average along a curve."""
+        return self.scale * np.column_stack(list(map(np.interp, x.T, self.nodes, self.bias)))
+
+    def multipliers(self, level: float, simultaneous: bool) -> Float[np.ndarray, "terms"]:
+        """How many standard errors a band reaches to either side."""
+        below = np.full(len(self.nodes), (1 + level) / 2)
+        if simultaneous:
+            widest = [np.quantile(self._largest_deviates(span), level) for span in spans(self.owner)]
+            below = np.maximum(below, ndtr(widest))
+        return stdtrit(float(self.residual_df), below)
+
+    def _largest_deviates(self, span: slice) -> Float[np.ndarray, "draws"]:
+        values, vectors = np.linalg.eigh(self.covariance[span, span])
+        functions = self.functions[:, span]
+        functions = functions[np.r_[True, np.diff(functions, axis=0).any(axis=1)]]
+        points = np.linspace(0, len(functions) - 1, min(len(functions), _BAND_POINTS)).round().astype(int)
+        # The symmetric root, so that the draws do not depend on the eigenvectors' signs.
+        root = functions[points] @ (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+        root /= np.maximum(np.linalg.norm(root, axis=1, keepdims=True), 1e-300)
+        return np.abs(root @ np.random.default_rng(0).standard_normal((len(values), _DRAWS))).max(axis=0)
+
+    def _at(self, x: np.ndarray) -> Float[np.ndarray, "points columns"]:
+        terms = zip(self.nodes, spans(self.owner), x.T, strict=True)
+        parts = [interpolate(nodes, self.functions[:, span].T, column).T for nodes, span, column in terms]
+        return np.hstack([np.ones((len(x), 1)), *parts])
+
+    def _by_term(self, functions: np.ndarray) -> np.ndarray:
+        errors = [_deviations(functions[:, span], self.covariance[span, span]) for span in spans(self.owner)]
+        return self.scale * np.column_stack(errors)

@@ -1,0 +1,49 @@
+"""A sample of many rows, on which their fit finds its start, its warps and its Gram matrix."""
+
+from jaxrbf.data.problem import Rows
+from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.runtime.blocks import over_blocks
+from jaxrbf.runtime.threads import in_threads
+from jaxrbf.smooth.sample import Block
+
+_LEAST, _MOST, _SHARE = 2048, 16384, 64
+_PER_FUNCTION = 4
+FEW_ROWS = 5120  # up to which a fit needs no sample
+
+
+def pilot_size(rows: int, functions: int) -> int:
+    """All of the rows, unless a sample of at most half will do."""
+    size = max(min(max(rows // _SHARE, _LEAST), _MOST), _PER_FUNCTION * functions)
+    return size if max(2 * size, FEW_ROWS) < rows else rows
+
+
+def draw(rows: Rows, blocks: list[Block], nodes: int, size: int) -> Rows:
+    """Systematically, and more often from thinly filled nodes, so that no tail or rare level is missed.
+
+    Each row's `prob` makes up for its chance of being drawn.
+    """
+    xp = backend(rows.y).xp
+    filled = over_blocks(_filled, blocks, nodes=nodes)
+    rarity = (1 / xp.where(filled > 0, filled * (filled > 0).sum(axis=2, keepdims=True), xp.inf)).ravel()
+
+    def chances(block: Block) -> Array:
+        return block.mass * backend(rarity).take(rarity, _cells(block, nodes)).sum(axis=0)
+
+    chance = xp.concatenate(in_threads(chances, blocks))
+    chance = xp.minimum(chance, chance.sum() / size)
+    ends = backend(chance).running_sum(chance)
+    drawn = xp.searchsorted(ends, (xp.arange(size, dtype=ends.dtype) + 0.4987) * (ends[-1] / size))
+    prob = chance[drawn] * rows.prob[drawn] / xp.where(rows.count[drawn] > 0, rows.count[drawn], 1)
+    used = prob > 0
+    prob = xp.where(used, prob, xp.inf)
+    return Rows(rows.x[drawn], rows.y[drawn], used.astype(prob.dtype), prob * (1 / prob).mean())
+
+
+def _cells(block: Block, nodes: int) -> Array:
+    """Each row's interval, and for a line's far rows one of a second set."""
+    return block.places.node[0] + len(block.places.node[0]) * nodes * block.beyond().astype("int32")
+
+
+def _filled(block: Block, nodes: int) -> Array:
+    cells = _cells(block, nodes)
+    return backend(block.y).bin_sums(cells, [block.mass], 2 * len(cells) * nodes).reshape(2, -1, nodes)

@@ -1,0 +1,45 @@
+"""The core scale, at which the Tukey-weighted variance of the residuals is that of a normal.
+
+Outliers have no weight in it, so they do not inflate it as they do a MAD.
+"""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxrbf.robust.losses import TUKEY, normal_mean, stiffness
+from jaxrbf.runtime.backends import Array, backend
+
+_CORE = 3.0
+_VARIANCE = stiffness(TUKEY, _CORE) / normal_mean(lambda u: TUKEY.weight(u, _CORE))
+
+
+def least_scale(dtype: Any) -> float:
+    """In standard units. Below it, residuals are rounding."""
+    return float(np.finfo(dtype).eps) ** 0.6
+
+
+def scale_sums(u: Float[Array, "rows"], mass: Float[Array, "rows"], robust: bool) -> tuple[Array, ...]:
+    """The rows' terms of the sums that `scale_step` needs."""
+    if not robust:
+        return mass, mass * u**2
+    inside = 1 - (u / _CORE).clip(-1, 1) ** 2
+    first = mass * inside
+    second = first * inside
+    return mass, first, second, second * inside
+
+
+def scale_step(sums: tuple[Array, ...], spent: Float[Array, ""], robust: bool) -> Float[Array, ""]:
+    """A guarded Newton step for the log of the scale.
+
+    `spent`, the degrees of freedom per row, comes off the rows that are kept: otherwise a flexible fit could
+    pass through a few and reject the rest.
+    """
+    xp = backend(spent).xp
+    if not robust:
+        return xp.log(xp.maximum(sums[1] / (sums[0] * (1 - spent)), 1e-30)) / 2
+    first, second, third = (part / sums[0] for part in sums[1:])
+    square, kept = xp.maximum(second - third, 1e-30), xp.maximum(second - spent, 1e-30)
+    slope = 4 * (first - second) / kept - 4 * (first - 2 * second + third) / square + 2
+    return ((xp.log(_CORE**2 / _VARIANCE * square) - xp.log(kept)) / slope.clip(0.7, 2)).clip(-2, 1)

@@ -1,0 +1,63 @@
+"""The start: three quantile fits of stiff curves, each continued as an S-estimate. The least scale wins."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxrbf.robust.losses import BREAKDOWN_TUNING, TUKEY
+from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.sample import Sample, under
+from jaxrbf.smooth.scale import least_scale
+from jaxrbf.smooth.system import factorise, with_constant
+from jaxrbf.smooth.terms import Terms
+
+_LEVELS = (0.5, 0.25, 0.75)
+_CONVEX_STEPS, _STEPS = 7, 12
+_ROUNDED = 0.2  # scales, within which the quantiles' loss is a parabola
+_CLEARLY = 0.85  # an off-centre start must have at most this share of the central one's scale
+_ROWS_PER_FUNCTION = 8
+_EDGE_SHARE, _EDGE_ROWS, _EDGE_DISCOUNT = 0.1, 25, 5
+
+
+class _Starts(NamedTuple):
+    steps: Int[Array, ""]
+    coefficients: Float[Array, "starts size"]
+    scale: Float[Array, "starts 1"]
+
+
+def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Float[Array, "terms nodes"], Float[Array, ""]]:
+    """The curves under each term's last warp, and the scale."""
+    ops, block = backend(sample.count), sample.pilot
+    xp, dtype, last = ops.xp, block.y.dtype, np.full(len(terms), -1)
+    freedom = sample.count / (_ROWS_PER_FUNCTION * len(terms))
+    density = under(sample.density, last)
+    basis = with_constant(
+        terms.basis(lambda term, *own: term.stiff(*own, freedom), under(sample.axes, last), density)
+    )
+    design = basis.design(block.under(-1))
+    mass = block.mass / block.mass.sum()
+    informative = mass * (block.y != sample.tied)
+    informative = informative / informative.sum()
+    levels = xp.asarray(_LEVELS if robust else _LEVELS[:1], dtype)[:, None]
+    spent = ((basis.penalty < 1) & basis.functions.any(axis=1)).sum().astype(dtype) / sample.count
+    share = (1 - xp.minimum(spent, 0.9)) / 2
+
+    def step(now: _Starts) -> _Starts:
+        residual, convex = block.y - now.coefficients @ design, now.steps < _CONVEX_STEPS
+        mean_loss = TUKEY.rho(residual / now.scale, BREAKDOWN_TUNING) @ informative
+        scale = xp.maximum(now.scale * (mean_loss[:, None] / share).clip(0.1, 4), least_scale(dtype))
+        u = residual / scale
+        tilted = xp.where(u > 0, levels, 1 - levels) / xp.maximum(abs(u), _ROUNDED)
+        weight = mass * (
+            xp.where(convex, tilted, TUKEY.weight(u, BREAKDOWN_TUNING)) if robust else xp.ones_like(u)
+        )
+        penalty = weight.sum(axis=1, keepdims=True) * basis.penalty
+        gradient = (weight * residual) @ design.T - penalty * now.coefficients
+        move = factorise(design, weight, penalty) @ gradient[..., None]
+        return _Starts(now.steps + 1, now.coefficients + move[..., 0], scale)
+
+    first = _Starts(xp.asarray(0), xp.zeros((len(levels), len(design)), dtype), xp.ones_like(levels) / 2)
+    _, coefficients, scale = ops.while_loop(lambda now: now.steps < (_STEPS if robust else 1), step, first)
+    best = xp.where(levels == 0.5, _CLEARLY * scale, scale).argmin()
+    return basis.tables(coefficients[best], len(terms)), scale[best, 0]

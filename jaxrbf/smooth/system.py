@@ -1,0 +1,32 @@
+"""The penalised system of all terms together."""
+
+from jaxtyping import Float
+
+from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.tables import Basis
+
+
+def with_constant(basis: Basis) -> Basis:
+    """The intercept is one more function, which the first term carries until the curves are centred."""
+    xp = backend(basis.penalty).xp
+    first = (
+        xp.ones_like(basis.functions[:1]),
+        xp.zeros_like(basis.penalty[:1]),
+        xp.zeros_like(basis.owner[:1]),
+    )
+    return Basis(*map(xp.concatenate, zip(first, basis, strict=True)))
+
+
+def factorise(
+    design: Float[Array, "size rows"], weight: Float[Array, "*fits rows"], penalty: Float[Array, "*fits size"]
+) -> Float[Array, "*fits size size"]:
+    """The inverse of the weighted Gram matrix plus the penalty.
+
+    A ridge keeps it solvable where the rows say nothing. It steers the steps, not where they end.
+    """
+    ops = backend(design)
+    xp, info = ops.xp, ops.xp.finfo(design.dtype)
+    weighted = design * xp.sqrt(weight)[..., None, :]
+    gram = weighted @ weighted.mT
+    ridge = info.eps**0.75 * xp.diagonal(gram, axis1=-2, axis2=-1) + info.tiny**0.8
+    return ops.inverse(gram + (penalty + ridge)[..., None] * xp.eye(len(design), dtype=design.dtype))

@@ -1,0 +1,91 @@
+"""Each row's score and curvature: all that the solver and the inference know of the loss."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxrbf.robust.losses import LOSSES
+from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.runtime.blocks import over_blocks
+from jaxrbf.smooth.sample import Block, Sample
+from jaxrbf.smooth.tables import Places
+
+WIDEST = float(np.log(30))  # no row's noise is further than this from the typical one
+
+
+class Tables(NamedTuple):
+    """A fit, as a pass over the rows reads it."""
+
+    curves: Float[Array, "terms nodes"]
+    log_noise: Float[Array, "terms nodes"]  # of a row's noise over the typical one
+    slack: Float[Array, "terms nodes"]  # added to the noise where a curve has not reached a feature
+    uneven: Bool[Array, ""]  # whether either of those two is not 0
+    scale: Float[Array, ""]
+    warp: Int[Array, "terms"]
+    tuning: Float[Array, ""]
+
+
+class Weighing(NamedTuple):
+    block: Block
+    places: Places
+    components: Float[Array, "terms rows"]
+    fitted: Float[Array, "rows"]
+    residual: Float[Array, "rows"]
+    noise: Float[Array, "rows"]  # over the typical one
+    judged: Float[Array, "rows"]  # the residual over its own scale, slack included
+    information: Float[Array, "rows"]  # mass / noise^2
+    weight: Float[Array, "rows"]  # psi(u) / u
+    score: Float[Array, "rows"]  # information x weight x residual
+
+    def curvature(self, loss: str, tuning: Array) -> Float[Array, "rows"]:
+        return self.information * LOSSES[loss].curvature(self.judged, tuning)
+
+
+def noise_and_slack(places: Places, log_noise: Array, slack: Array) -> tuple[Array, Array]:
+    places = places.within()
+    return backend(slack).xp.exp(places.read(log_noise).clip(-WIDEST, WIDEST)), backend(slack).xp.maximum(
+        places.each(slack), 0
+    ).sum(axis=0)
+
+
+def weigh(block: Block, fit: Tables, loss: str) -> Weighing:
+    ops, places = backend(block.y), block.under(fit.warp)
+    components = places.each(fit.curves)
+    fitted = components.sum(axis=0)
+    residual = block.y - fitted
+
+    def uneven() -> tuple[Array, Array, Array]:
+        noise, slack = noise_and_slack(places, fit.log_noise, fit.slack)
+        return noise, residual / (fit.scale * noise + slack), block.mass / noise**2
+
+    noise, judged, information = ops.cond(
+        fit.uneven, uneven, lambda: (ops.xp.ones_like(residual), residual / fit.scale, block.mass)
+    )
+    weight = LOSSES[loss].weight(judged, fit.tuning)
+    return Weighing(
+        block,
+        places,
+        components,
+        fitted,
+        residual,
+        noise,
+        judged,
+        information,
+        weight,
+        information * weight * residual,
+    )
+
+
+def total(
+    sample: Sample, pilot: Weighing, fit: Tables, loss: str, sums: Callable[..., Any], *more: Array
+) -> Any:
+    """Add up `sums(rows, fit, loss, *more)` over all the rows, given the pilot's weighing."""
+    if not sample.blocks:
+        return sums(pilot, fit, loss, *more)
+    return over_blocks(_weighed, sample.blocks, fit, *more, loss=loss, sums=sums)
+
+
+def _weighed(block: Block, fit: Tables, *more: Array, loss: str, sums: Callable[..., Any]) -> Any:
+    return sums(weigh(block, fit, loss), fit, loss, *more)

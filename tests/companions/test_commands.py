@@ -62,6 +62,7 @@ def test_dates_count_in_days_and_a_level_of_incomplete_rows_gets_no_dummy(tmp_pa
     assert_allclose(record["coef"], RobustLinearRegressor().fit(X, table["y"][1:]).coef_)
 
 
+@pytest.mark.usefixtures("optimised")  # test_reduction.py fits this shape many times
 def test_reduce_names_the_flagged_rows_and_plots_the_link(tmp_path):
     table = pd.DataFrame(np.random.default_rng(0).standard_normal((400, 5)), columns=list("abcde"))
     table["y"] = np.tanh(table["b"])

@@ -30,7 +30,9 @@ FAULTS = {
     "estimator", [RobustLinearRegressor(), SIR(), DAME(), IndexRegressor(SIR(1))], ids=str
 )
 @pytest.mark.filterwarnings("ignore")
-def test_check_estimator(estimator):
+def test_check_estimator(estimator, request):
+    if isinstance(estimator, DAME):  # each shape simulates its cut-off
+        request.getfixturevalue("optimised")
     results = check_estimator(estimator)
     assert sum(result["status"] == "passed" for result in results) > 40
 

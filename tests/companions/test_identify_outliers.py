@@ -6,6 +6,8 @@ from jaxrbf import identify_outliers
 from jaxrbf.companions.reduction.calibration import cutoff, scatter_criterion
 from tests.companions import references
 
+pytestmark = pytest.mark.usefixtures("optimised")  # each shape simulates its cut-off
+
 HBK, EXPECTED = references.load("reduction/hbk")
 
 

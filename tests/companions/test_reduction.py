@@ -60,6 +60,7 @@ def test_dame_holds_with_a_tenth_of_outliers(where):
     assert model.outliers_[bad].all()
 
 
+@pytest.mark.usefixtures("optimised")
 def test_dame_finds_two_directions_among_outliers():
     found = []
     for seed in range(40):

@@ -116,7 +116,8 @@ def test_a_study_killed_while_writing_resumes(run, tmp_path, unbroken, rename, k
 )
 def test_the_survivor_ends_with_a_message_and_the_study_resumes(run, tmp_path, unbroken, victim, fault):
     job = {"replicates": 50, "out": tmp_path / "study", "chunk_size": 7}
-    endings = run(*(job | {"timeout": 20, "fault": [fault, 4] if i == victim else None} for i in range(2)))
+    waits = {"timeout": 20, "grace": 1}  # no two processes fail together here, so none needs time to speak
+    endings = run(*(job | waits | {"fault": [fault, 4] if i == victim else None} for i in range(2)))
     assert endings[victim].code == {"terminated": -signal.SIGTERM, "interrupted": 1}.get(
         fault, -signal.SIGKILL
     )

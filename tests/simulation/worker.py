@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import psutil
 
-from jaxrbf.simulation import join_processes, simulate, study
+from jaxrbf.simulation import join_processes, processes, simulate, study
 from tests.simulation import studies
 
 
@@ -48,9 +48,11 @@ def arm(fault, at_call):
     setattr(module, name, faulty)
 
 
-def main(result, devices=1, join=None, timeout=60, fault=None, **options):
+def main(result, devices=1, join=None, timeout=60, grace=None, fault=None, **options):
     jax.config.update("jax_num_cpu_devices", devices)
     jax.config.update("jax_disable_most_optimizations", True)  # compiling is nearly all of a worker's time
+    if grace:
+        processes._GRACE_SECONDS = grace
     if join:
         join_processes(*join, timeout=timeout)
     if fault:

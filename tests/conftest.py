@@ -1,9 +1,13 @@
+import os
+
 import jax
 import matplotlib
 import pytest
 
 matplotlib.use("Agg")
-# The tests spend most of their time compiling, and this halves it.
+# The tests spend most of their time compiling, and each of these halves it. Later versions may lack the flag.
+if jax.__version_info__ < (0, 11):
+    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
 jax.config.update("jax_disable_most_optimizations", True)
 
 

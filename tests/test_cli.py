@@ -113,17 +113,22 @@ def test_help_imports_nothing_slow():
     assert not {"jax", "numpy", "pandas"} & {line.split("|")[-1].strip() for line in imports.splitlines()}
 
 
+def test_the_default_method_runs_without_jax(folder):
+    for arguments in (["fit", *AIR], ["predict", folder, folder / "data.csv"]):
+        result = in_new_process("-X", "importtime", "-m", "jaxrbf", *arguments)
+        assert "jax" not in {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    predictions = pd.read_csv(io.StringIO(result.stdout))["prediction"]
+    np.testing.assert_allclose(predictions, pd.read_csv(folder / "fitted.csv")["fitted"], rtol=0, atol=1e-12)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="the cache follows XDG_CACHE_HOME on Linux")
 @pytest.mark.parametrize("shared", [False, True])
-def test_a_new_process_predicts_the_same_and_caches_only_in_private(folder, tmp_path, shared):
+def test_programs_are_cached_only_in_private(tmp_path, shared):
     cache = tmp_path / "jaxrbf"
     if shared:
         cache.mkdir()
         cache.chmod(0o777)
-    result = in_new_process(
-        "-m", "jaxrbf", "predict", folder, folder / "data.csv", XDG_CACHE_HOME=str(tmp_path)
-    )
-    predictions = pd.read_csv(io.StringIO(result.stdout))["prediction"]
-    np.testing.assert_allclose(predictions, pd.read_csv(folder / "fitted.csv")["fitted"], rtol=0, atol=1e-12)
+    command = ["linear", *AIR, "--method", "huber"]
+    result = in_new_process("-m", "jaxrbf", *command, XDG_CACHE_HOME=str(tmp_path))
     assert any(cache.iterdir()) != shared
     assert ("others can write" in result.stderr) == shared

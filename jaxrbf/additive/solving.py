@@ -15,11 +15,12 @@ from jaxrbf.data.columns import Column
 from jaxrbf.data.inputs import prepare
 from jaxrbf.data.options import Options, is_auto, per_term
 from jaxrbf.data.sample import Sample, by_term
-from jaxrbf.runtime.backends import leafwise
+from jaxrbf.runtime.backends import has_accelerator, leafwise
 from jaxrbf.tuning.methods import method
 from jaxrbf.tuning.solving import solve_problem
 
-_COMPILED_CELLS = 30_000_000  # rows x terms from which compiling the passes pays
+# Rows x terms from which a GPU, if there is one, takes the passes. On a CPU, NumPy's are the faster at any size.
+_GPU_CELLS = 20_000_000
 
 
 def solve_sample(
@@ -35,7 +36,7 @@ def solve_sample(
     )
     bandwidth, chosen = _bandwidth(bandwidth, columns), method(options.method)
     if backend == "auto":
-        backend = "jax" if sample.x.size >= _COMPILED_CELLS or "numpy" not in chosen.backends else "numpy"
+        backend = "jax" if sample.x.size >= _GPU_CELLS and has_accelerator() else chosen.backends[0]
     if backend not in chosen.backends:
         raise ValueError(f"method={options.method!r} runs only in JAX: leave backend at 'auto'.")
     problem = prepare(sample.x, sample.y, options, sample.count, sample.prob, np.dtype(dtype))

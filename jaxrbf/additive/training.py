@@ -19,6 +19,8 @@ from jaxrbf.runtime.blocks import by_blocks
 from jaxrbf.smooth.inference.posterior import infer
 from jaxrbf.smooth.inference.uncertainty import Uncertainty
 
+_BINS = 2**16
+
 
 class Statistics(NamedTuple):
     deviance: float
@@ -79,7 +81,9 @@ class Training:
         median = order_statistics(self.y, count, [(count.sum() + 1) / 2])[0]
         with np.errstate(over="ignore"):
             y = self.y - median
-            location = m_location(y, count, 0 * median, model.scale, loss, facts.tuning)
+            location = m_location(
+                *_thinned(y, count, model.scale), 0 * median, model.scale, loss, facts.tuning
+            )
             about = self.residuals, y - location
             deviance, null = (float(count @ loss.rho(values / model.scale, facts.tuning)) for values in about)
         units = model.scale**2 if facts.loss == "squared" else 1
@@ -111,3 +115,12 @@ class Training:
     @property
     def _count(self) -> np.ndarray:
         return np.asarray(self.problem.rows.count, np.float64)
+
+
+def _thinned(y: np.ndarray, count: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """Many values as the means and counts of narrow bins, which have nearly the same location."""
+    if len(y) <= _BINS:
+        return y, count
+    index = (y * (32 / scale) + _BINS / 2).clip(0, _BINS).astype(np.intp)
+    sums, counts = np.bincount(index, count * y), np.bincount(index, count)
+    return sums[counts > 0] / counts[counts > 0], counts[counts > 0]

@@ -15,7 +15,7 @@ from jaxrbf.data.problem import Controls, Rows, Settings
 from jaxrbf.runtime.backends import backend, is_jax, is_traced
 
 _ORIGIN_SAMPLE = 1001
-_MANY_ROWS = (2560, 2_000_000)  # beyond each, curves begin with twice the basis functions
+_MANY_ROWS = (2560, 300_000)  # beyond each, curves begin with twice the basis functions
 
 
 def as_array(values: Any) -> Any:

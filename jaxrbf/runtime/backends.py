@@ -7,6 +7,7 @@ and the few operations that the two libraries spell differently. JAX is imported
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,11 @@ Array = Any  # of either library
 
 def backend(array: Array) -> Any:
     return in_numpy if isinstance(array, np.ndarray | np.generic) else import_module("jaxrbf.runtime.in_jax")
+
+
+def has_accelerator() -> bool:
+    """JAX takes a second to import, so it is asked only if one of its plugins for a GPU is installed."""
+    return find_spec("jax_plugins") is not None and import_module("jax").default_backend() != "cpu"
 
 
 def is_jax(value: Any) -> bool:

@@ -32,7 +32,9 @@ def by_blocks(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np
     return values
 
 
-def over_blocks(sums: Callable[..., Any], blocks: Sequence[Any], *arguments: Any, **static: Hashable) -> Any:
+def over_blocks(
+    sums: Callable[..., Any], blocks: Sequence[Any], /, *arguments: Any, **static: Hashable
+) -> Any:
     """Add up `sums(block, *arguments, **static)`. A block is a record of arrays whose last axis is rows.
 
     Blocks that `to_device` has moved are passed over by a compiled program, for a caller in NumPy.
@@ -47,8 +49,13 @@ def over_blocks(sums: Callable[..., Any], blocks: Sequence[Any], *arguments: Any
 
     dtype = blocks[0][0].dtype
     arguments = jax.device_put(leafwise(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, arguments))
-    results = [compiled(sums, block, *arguments, **static) for block in blocks]
-    return reduce(partial(leafwise, add), jax.device_get(results))
+
+    def of_block(block: Any) -> Any:
+        with jax.enable_x64(dtype == np.float64):  # the caller's setting does not reach other threads
+            return jax.device_get(compiled(sums, block, *arguments, **static))
+
+    first = of_block(blocks[0])  # by itself, so that only one thread compiles
+    return reduce(partial(leafwise, add), in_threads(of_block, blocks[1:]), first)
 
 
 class _OnDevice(list):
@@ -63,12 +70,13 @@ def to_device(blocks: list[Any], width: int) -> list[Any]:
 
     def join(*leaves: np.ndarray) -> Any:
         joined = np.concatenate(leaves, axis=-1)
+        joined = joined.astype(np.int32) if joined.dtype.kind == "i" else joined
         return jax.device_put(
             np.pad(joined, [(0, 0)] * (joined.ndim - 1) + [(0, size * rows - joined.shape[-1])])
         )
 
     rows, moved = len(blocks[0][0]), _OnDevice()
-    size = slices(len(blocks), rows * width, 4 * _CACHE_VALUES if on_cpu() else _DEVICE_VALUES)[0].stop
+    size = slices(len(blocks), rows * width, _CACHE_VALUES if on_cpu() else _DEVICE_VALUES)[0].stop
     while blocks:
         moved.append(leafwise(join, *blocks[:size]))
         del blocks[:size]

@@ -1,12 +1,14 @@
 """The NumPy backend. `in_jax` has the same names."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
 xp = np
+
+_BUCKETS = 4096
 
 
 def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
@@ -17,15 +19,6 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], stat
 
 def cond(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
     return if_true() if condition else if_false()
-
-
-def vmap(function: Callable[..., Any], *stacks: Any) -> Any:
-    """`function` along the leading axis of arrays, or of named tuples of them."""
-    items = (map(type(s), *s) if isinstance(s, tuple) else s for s in stacks)
-    results = list(map(function, *items))
-    if not isinstance(results[0], tuple):
-        return np.array(results)
-    return getattr(results[0], "_make", tuple)(map(np.array, zip(*results, strict=True)))
 
 
 def constant(value: Any) -> Any:
@@ -48,8 +41,25 @@ def sums(*columns: np.ndarray) -> tuple[Any, ...]:
 
 
 def count_up_to(ordered: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """For each x, how many of the ordered values are no greater."""
-    return ordered.searchsorted(x, side="right")
+    """For each x, how many values in the same row of `ordered` are no greater."""
+    counts = np.empty(x.shape, np.intp)
+    for row, own in enumerate(ordered):
+        counts[row] = (
+            own.searchsorted(x[row], "right") if x.shape[1] < _BUCKETS // 2 else _looked_up(own, x[row])
+        )
+    return counts
+
+
+@np.errstate(all="ignore")
+def _looked_up(ordered: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """A binary search mispredicts its branches. So guess from equal buckets, and search only where wrong."""
+    width = (ordered[-1] - ordered[0]) / (_BUCKETS - 2)
+    guesses = ordered.searchsorted(ordered[0] + width * (np.arange(_BUCKETS) - 0.5), "right")
+    counts = take(guesses, ((x - (ordered[0] - width)) / width).astype(np.intp))
+    edges = np.concatenate([[-np.inf], ordered, [np.inf]])
+    wrong = np.flatnonzero((x < take(edges, counts)) | (x >= take(edges[1:], counts)))
+    counts[wrong] = ordered.searchsorted(x[wrong], "right")
+    return counts
 
 
 def take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
@@ -58,12 +68,12 @@ def take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 
 def bin_sums(index: np.ndarray, columns: Sequence[np.ndarray], bins: int) -> np.ndarray:
-    """Columns x bins. Each column has the shape of `index`, or of its last axis."""
+    """Columns x bins. Each column has the shape of `index`, or of its last axis. NumPy adds in float64."""
     flat = index.ravel()
     whole = (
         part.ravel() if part.ndim == index.ndim else np.concatenate([part] * len(index)) for part in columns
     )
-    return np.array([np.bincount(flat, values, bins) for values in whole], columns[0].dtype)
+    return np.array([np.bincount(flat, values, bins) for values in whole])
 
 
 def running_sum(values: np.ndarray) -> np.ndarray:
@@ -71,43 +81,58 @@ def running_sum(values: np.ndarray) -> np.ndarray:
     return np.cumsum(values, axis=-1, dtype=np.float64).astype(values.dtype, copy=False)
 
 
-def sort_with(keys: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if (weights == weights[0]).all():
-        return np.sort(keys), weights
-    order = np.argsort(keys)
-    return keys[order], weights[order]
+def running_max(values: np.ndarray) -> np.ndarray:
+    return np.maximum.accumulate(values, axis=-1)
 
 
-def largest(values: np.ndarray, count: int) -> np.ndarray:
-    """The places of the largest values, none of them negative, in descending order."""
-    values, places = values.copy(), np.zeros(count, int)
+def sort_counted(values: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row in order, and the running sums of the counts in that order."""
+    if (count == count[0]).all():
+        return np.sort(values), np.broadcast_to(
+            count[0] * np.arange(1, len(count) + 1, dtype=count.dtype), values.shape
+        )
+    order = np.argsort(values)
+    return np.take_along_axis(values, order, axis=1), running_sum(count[order])
+
+
+def largest(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The places of each row's largest values in descending order, and the sum of the rest. None is negative."""
+    values, rows, places = values.copy(), np.arange(len(values)), np.empty((len(values), count), int)
     for rank in range(count):
-        places[rank] = values.argmax()
-        values[places[rank]] = -1
-    return places
+        places[:, rank] = values.argmax(axis=1)
+        values[rows, places[:, rank]] = -1
+    return places, np.maximum(values, 0, out=values).sum(axis=1)
 
 
 def spectrum(values: np.ndarray) -> np.ndarray:
     """|sum_j values[j] exp(i pi k j / (n - 1))|^2 for k from 0 to n - 1."""
-    return np.abs(np.fft.rfft(values, 2 * len(values) - 2)) ** 2
+    return np.abs(np.fft.rfft(values, 2 * values.shape[-1] - 2)) ** 2
 
 
 def cholesky(matrices: np.ndarray) -> np.ndarray:
-    """The lower factors of positive definite matrices, with no derivative."""
-    return _each(matrices, lambda factor: factor)
+    """The lower factors of a stack of positive definite matrices, with no derivative."""
+    factor = get_lapack_funcs("potrf", dtype=matrices.dtype)
+    return _stacked(matrices.shape, (factor(matrix, lower=True) for matrix in _flat(matrices)))
 
 
-def inverse(matrices: np.ndarray) -> np.ndarray:
-    """Of positive definite matrices."""
-    invert = get_lapack_funcs("trtri", dtype=matrices.dtype)
-    roots = _each(matrices, lambda factor: invert(factor, lower=True, overwrite_c=True)[0])
-    return roots.mT @ roots
+def solve(matrices: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """For a stack of positive definite matrices, and one vector each."""
+    solver = get_lapack_funcs("posv", dtype=matrices.dtype)
+    return _stacked(
+        sides.shape, (solver(*pair, lower=True)[1:] for pair in zip(matrices, sides, strict=True))
+    )
 
 
-def _each(matrices: np.ndarray, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def inverse(matrix: np.ndarray) -> np.ndarray:
+    """Of a positive definite matrix, with no derivative."""
+    root = get_lapack_funcs("trtri", dtype=matrix.dtype)(cholesky(matrix), lower=True)[0]
+    return root.T @ root
+
+
+def _flat(matrices: np.ndarray) -> np.ndarray:
+    return matrices.reshape(-1, *matrices.shape[-2:]).mT  # LAPACK's order, and the same matrices
+
+
+def _stacked(shape: tuple[int, ...], results: Iterable[tuple[np.ndarray, int]]) -> np.ndarray:
     """As in JAX, a matrix that is not positive definite gives NaN."""
-    factor, results = get_lapack_funcs("potrf", dtype=matrices.dtype), []
-    for matrix in matrices.reshape(-1, *matrices.shape[-2:]):
-        lower, failure = factor(matrix, lower=True)
-        results.append(np.full_like(matrix, np.nan) if failure else finish(lower))
-    return np.array(results).reshape(matrices.shape)
+    return np.array([result * np.nan if failure else result for result, failure in results]).reshape(shape)

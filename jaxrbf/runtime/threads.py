@@ -42,8 +42,8 @@ def one_blas_thread() -> Iterator[None]:
 
 def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """The results in order, computed under the caller's `numpy.errstate`."""
-    if len(items) == 1:
-        return [function(items[0])]
+    if len(items) < 2:
+        return list(map(function, items))
     context = copy_context()
     with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as pool:
         return list(pool.map(lambda item: context.copy().run(function, item), items))

@@ -20,16 +20,21 @@ class Tabulated(NamedTuple):
     slack: Float[Array, "terms marks"]
 
     def components(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
-        return locate(self.nodes, x).each(self.values).T
+        return locate(self.nodes, x.T).each(self.values).T
 
     def slopes(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
         xp = backend(self.nodes).xp
         lengths, rises = (xp.diff(table, append=0) for table in (self.nodes, self.values))
-        return (rises / xp.where(lengths > 0, lengths, xp.inf)).ravel()[locate(self.nodes, x).node].T
+        return (rises / xp.where(lengths > 0, lengths, xp.inf)).ravel()[locate(self.nodes, x.T).node].T
 
     def row_scales(self, x: Float[Array, "points terms"], scale: Array) -> Float[Array, "points"]:
-        noise, slack = noise_and_slack(locate(self.noise_nodes, x), self.log_noise, self.slack)
-        return scale * noise + slack
+        ops = backend(self.slack)
+
+        def uneven() -> Array:
+            noise, slack = noise_and_slack(locate(self.noise_nodes, x.T), self.log_noise, self.slack)
+            return scale * noise + slack
+
+        return ops.cond(self.log_noise.any() | self.slack.any(), uneven, lambda: ops.xp.full(len(x), scale))
 
 
 class Curves(NamedTuple):

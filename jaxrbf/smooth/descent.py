@@ -23,9 +23,9 @@ _ROUGH, _ROUGH_STEPS, _STEPS = (
     7,
     20,
 )  # a round's tolerance and steps while the plan may change; later steps
-_SETTLED = 0.1  # a round that moves the log of the scale by less has settled it
-_GAIN = 1.0  # a choice that gains less, in -2 log likelihood, is the last
-_MOST_PLANS = 16
+_FALLING = 0.2  # in the log of the scale, over a round
+_GAIN = 4.0  # a choice that gains less, in -2 log likelihood, is the last
+_MOST_PLANS, _PATIENCE = 16, 4
 _SHORT, _LEAP = 0.02, 4  # a step shorter than this is mixed with the last, and goes at most so many further
 
 
@@ -36,7 +36,7 @@ class Round(NamedTuple):
     log_scale: Float[Array, ""]  # at its start
     number: Int[Array, ""]
     first_step: Int[Array, ""]
-    planned: Bool[Array, ""]  # the plan stands
+    planned: Int[Array, ""]  # the rounds so far under a plan that stands
 
 
 class Step(NamedTuple):
@@ -52,6 +52,7 @@ class State(NamedTuple):
     last: Step
     steps: Int[Array, ""]
     renews: Bool[Array, ""]  # the next step begins a round
+    calm: Bool[Array, ""]  # the steps are short, and the scale has stopped falling
     converged: Bool[Array, ""]
 
 
@@ -90,16 +91,22 @@ class Descent:
         point = Point(coefficients, xp.log(fit.scale), noise)
         equations = Equations(plan, basis, Noise(groups, noise), zero, no)
         blank_round = Round(
-            equations, Solvers(solver, noise_solver, zero), none, zero + xp.inf, count, count, no
+            equations,
+            Solvers(solver, noise_solver, zero, 0 * self.sample.pilot.y),
+            none,
+            zero,
+            count,
+            count,
+            count,
         )
-        return State(fit, point, blank_round, Step(point, point, zero), count, ~no, no)
+        return State(fit, point, blank_round, Step(point, point, zero), count, ~no, no, no)
 
     def reopened(self, state: State) -> State:
         """A pilot's fit, to go on from with all the rows, under the warps that it chose."""
         xp, now = self.ops.xp, state.round
         warp, no, plan = 0 * state.fit.warp, xp.asarray(False), now.equations.plan
         equations = now.equations._replace(plan=plan._replace(shape=plan.shape._replace(warp=warp)))
-        now = now._replace(equations=equations, number=xp.ones_like(now.number), planned=no)
+        now = now._replace(equations=equations, number=xp.ones_like(now.number), planned=0 * now.planned)
         return state._replace(
             fit=state.fit._replace(warp=warp), round=now, steps=0 * state.steps, renews=~no, converged=no
         )
@@ -146,46 +153,55 @@ class Descent:
         rounding = (
             30 * xp.finfo(self.controls.tol.dtype).eps * (1 + abs(point.coefficients).max()) / fit.scale
         )
-        settled = square <= xp.maximum(xp.where(now.planned, self.controls.tol, _ROUGH), rounding) ** 2
-        ends = settled | (state.steps + 1 - now.first_step >= xp.where(now.planned, _STEPS, _ROUGH_STEPS))
-        # The next round judges the rows by the loss that was asked for, once the scale has settled.
-        shed = now.equations.plan.shed | (ends & self._is_settled(now, point))
-        fit = now.equations.tables(point)._replace(tuning=self._tuning(shed))
-        return State(
-            fit, point, now, Step(reached, move, square), state.steps + 1, ends, now.planned & settled
+        settled = square <= xp.maximum(xp.where(now.planned > 0, self.controls.tol, _ROUGH), rounding) ** 2
+        ends = settled | (state.steps + 1 - now.first_step >= xp.where(now.planned > 0, _STEPS, _ROUGH_STEPS))
+        calm = (settled & (point.log_scale > now.log_scale - _FALLING)) | (now.number >= _MOST_PLANS // 2)
+        fit = now.equations.tables(point)._replace(
+            tuning=self._tuning(now.equations.plan.shed | (ends & calm))
         )
-
-    def _is_settled(self, now: Round, point: Point) -> Bool[Array, ""]:
-        return (abs(point.log_scale - now.log_scale) < _SETTLED) | (now.number >= _MOST_PLANS // 2)
+        last = Step(reached, move, square)
+        return State(fit, point, now, last, state.steps + 1, ends, calm, (now.planned > 0) & settled)
 
     def _renew(self, state: State, rows: Weighing, sums: Sums) -> tuple[Round, Point, Point]:
         """The new round, the present fit in its basis, and the gradient that completes a Newton step."""
         sample, terms, fit, before = self.sample, self.terms, state.fit, state.round
         xp, old, robust = self.ops.xp, before.equations.plan, self.loss != "squared"
+        if not sample.blocks:
+            rows = rows.forgiving(before.solvers.doubt * (before.planned == 0), self.loss, fit.tuning)
         seen = total(sample, rows, fit, self.loss, survey)
+        stands, late = before.planned > 0, before.number >= _MOST_PLANS // 2
         shape, gain, varies, room = old.shape, 0, old.varies, old.slack
         if self.share is None:
             shape, gain = choose(
                 sample, terms, before.equations, seen, sums.information, fit.scale, self.controls
             )
+        # Misfit would pass for noise, so its test waits for the curves, and a while for any feature.
+        waits = (before.number == 0) | (old.slack.any() & ~late)
         if robust and self.controls.scale is None:
-            varies = before.equations.noise.test(sums.sides) & xp.isnan(sample.tied) & (before.number > 0)
+            tests = xp.isnan(sample.tied) & ~waits
+            varies = self.ops.cond(tests, lambda: before.equations.noise.test(sums.sides), lambda: old.varies)
         shape, varies = leafwise(
-            lambda a, b: xp.where(before.planned, a, b), (old.shape, old.varies), (shape, varies)
+            lambda a, b: xp.where(stands, a, b), (old.shape, old.varies), (shape, varies)
         )
         places = sample.pilot.under(shape.warp)
         if robust:
-            room = xp.where(before.planned, room, slack(terms, rows, places, fit.scale))
-        settled = self._is_settled(before, state.point)
-        steady = (gain < _GAIN) & (varies == old.varies).all() & (abs(room - old.slack) <= room / 2).all()
-        planned = before.planned | (before.number >= _MOST_PLANS) | (steady & old.shed & settled)
+            room = xp.where(stands, room, slack(terms, rows, places, fit, late))
+        steady = (
+            (gain < _GAIN)
+            & (varies == old.varies).all()
+            & (abs(room - old.slack) <= (room + fit.scale) / 2).all()
+        )
+        planned = before.planned + (stands | (before.number >= _MOST_PLANS) | (steady & state.calm & ~waits))
 
         equations = Equations.of(
-            sample, terms, Plan(shape, varies, room, fit.tuning, old.shed | settled), self.controls
+            sample, terms, Plan(shape, varies, room, fit.tuning, old.shed | state.calm), self.controls
         )
         solvers, coefficients = equations.linearise(
-            rows, places, rows.curvature(self.loss, fit.tuning), planned
+            rows, places, rows.curvature(self.loss, fit.tuning), planned > 0
         )
+        # Where the noise and the curves chase each other, the noise slows down, and in the end stops.
+        pace = (1 - (planned - 1).astype(fit.scale.dtype) / _PATIENCE).clip(0, 1)
+        solvers = solvers._replace(noise=pace * solvers.noise)
         scores, log_scale = under(seen.scores, shape.warp), state.point.log_scale
         point = Point(coefficients, log_scale, state.point.noise * varies[equations.noise.groups.owner])
         gradient = Point(equations.basis.project(scores) / sums.information, 0 * log_scale, 0 * point.noise)

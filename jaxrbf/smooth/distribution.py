@@ -1,4 +1,4 @@
-"""What the fit needs to know of one column's values: quantiles, ties and long gaps."""
+"""What the fit needs to know of some columns' values: quantiles, ties and long gaps."""
 
 from typing import NamedTuple
 
@@ -6,59 +6,56 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.tables import pick
 
 QUANTILES = 24
 _LEVELS = (np.arange(QUANTILES) + 0.4987) / QUANTILES  # never exactly between two rows
 _GAPS = 4
 _LONG = 1.5  # a gap is long when it is this many times all the shorter ones together
+_LATER = np.arange(_GAPS) > np.arange(_GAPS)[:, None]
 
 
 class Distribution(NamedTuple):
-    least: Float[Array, ""]
-    greatest: Float[Array, ""]
-    quantiles: Float[Array, "levels"]
-    distinct: Int[Array, ""]
-    count: Float[Array, ""]  # type: ignore[assignment]
-    gap_start: Float[Array, "gaps"]
-    gap_end: Float[Array, "gaps"]
-    long: Bool[Array, "gaps"]
-    count_before: Float[Array, "gaps"]
-    rest: Float[Array, ""]  # the length of the range outside the long gaps
+    least: Float[Array, "columns 1"]
+    greatest: Float[Array, "columns 1"]
+    quantiles: Float[Array, "columns levels"]
+    distinct: Int[Array, "columns 1"]
+    count: Float[Array, "columns 1"]  # type: ignore[assignment]
+    gap_start: Float[Array, "columns gaps"]
+    gap_end: Float[Array, "columns gaps"]
+    long: Bool[Array, "columns gaps"]
+    count_before: Float[Array, "columns gaps"]
+    rest: Float[Array, "columns 1"]  # the length of the range outside the long gaps
 
-    def supported(self, few: Array) -> tuple[Float[Array, "2"], Float[Array, ""]]:
-        """The range without the `few` rows or fewer that lie beyond a long gap, and their count."""
-        xp, after = backend(self.quantiles).xp, self.count - self.count_before
+    def without(self, few: Float[Array, "columns 1"]) -> tuple["Distribution", Float[Array, "columns"]]:
+        """With the range cut short of the `few` rows or fewer beyond a long gap. Also their count."""
+        xp, after = backend(few).xp, self.count - self.count_before
         low, high = self.long & (self.count_before <= few), self.long & (after <= few)
-        ends = (
-            xp.where(low, self.gap_end, self.least).max(),
-            xp.where(high, self.gap_start, self.greatest).min(),
-        )
-        return xp.stack(ends), (low * self.count_before).max() + (high * after).max()
+        least = xp.where(low, self.gap_end, self.least).max(axis=1, keepdims=True)
+        greatest = xp.where(high, self.gap_start, self.greatest).min(axis=1, keepdims=True)
+        stranded = (low * self.count_before).max(axis=1) + (high * after).max(axis=1)
+        return self._replace(least=least, greatest=greatest), stranded
 
 
-def describe(values: Float[Array, "rows"], count: Float[Array, "rows"]) -> Distribution:
+def describe(values: Float[Array, "columns rows"], count: Float[Array, "rows"]) -> Distribution:
     ops = backend(values)
-    xp = ops.xp
-    values, count = ops.sort_with(xp.where(count > 0, values, values[count.argmax()]), count)
-    through, gaps = ops.running_sum(count), xp.concatenate([values[1:], values[-1:]]) - values
-    widest = ops.largest(gaps, _GAPS)
+    xp, used = ops.xp, values[:, count.argmax(), None]
+    values, through = ops.sort_counted(xp.where(count > 0, values, used), count)
+    gaps = xp.concatenate([values[:, 1:], values[:, -1:]], axis=1) - values
+    widest, others = ops.largest(gaps, _GAPS)
     # Adding up the shorter gaps, where subtracting would be simpler, keeps one of 1e300 from swallowing them.
-    lengths = gaps[widest]
-    shorter = xp.where(gaps < lengths[-1], gaps, 0).sum() + lengths[-1] * xp.maximum(
-        (gaps >= lengths[-1]).sum() - _GAPS, 0
-    ).astype(gaps.dtype)
-    later = np.arange(_GAPS) > np.arange(_GAPS)[:, None]
-    shorter = shorter + xp.where(later, lengths, 0).sum(axis=1)
-    long = (~later.T & (lengths > _LONG * shorter) & (shorter > 0)).any(axis=1)
+    lengths, least, greatest, total = pick(gaps, widest), values[:, :1], values[:, -1:], through[:, -1:]
+    shorter = others[:, None] + (_LATER * lengths[:, None]).sum(axis=2)
+    long = (~_LATER.T & ((lengths > _LONG * shorter) & (shorter > 0))[:, None]).any(axis=2)
     return Distribution(
-        least=values[0],
-        greatest=values[-1],
-        quantiles=values[ops.count_up_to(through, _LEVELS.astype(through.dtype) * through[-1])],
-        distinct=1 + (gaps > 0).sum(),
-        count=through[-1],
-        gap_start=values[widest],
-        gap_end=values[xp.minimum(widest + 1, len(values) - 1)],
+        least=least,
+        greatest=greatest,
+        quantiles=pick(values, ops.count_up_to(through, _LEVELS.astype(total.dtype) * total)),
+        distinct=1 + (gaps > 0).sum(axis=1, keepdims=True),
+        count=total,
+        gap_start=pick(values, widest),
+        gap_end=pick(values, xp.minimum(widest + 1, len(count) - 1)),
         long=long,
-        count_before=through[widest],
-        rest=xp.where(long, shorter, values[-1] - values[0]).min(),
+        count_before=pick(through, widest),
+        rest=xp.where(long, shorter, greatest - least).min(axis=1, keepdims=True),
     )

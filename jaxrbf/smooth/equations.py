@@ -10,7 +10,7 @@ from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.noise import Noise, noise_of, side_sums
 from jaxrbf.smooth.sample import Sample, under
 from jaxrbf.smooth.scale import least_scale, scale_step, scale_sums
-from jaxrbf.smooth.system import factorise, with_constant
+from jaxrbf.smooth.system import penalised_gram, with_constant
 from jaxrbf.smooth.tables import Basis, Places
 from jaxrbf.smooth.terms import Terms
 from jaxrbf.smooth.terms.term import Shape
@@ -50,6 +50,7 @@ class Solvers(NamedTuple):
     curves: Float[Array, "size size"]
     noise: Float[Array, "groups groups"]
     slope: Float[Array, ""]  # the rows' curvature over their weight
+    doubt: Float[Array, "rows"]  # the variance of the fit at each of the pilot's rows, over that of its noise
 
 
 def row_sums(sample: Sample, rows: Weighing, fit: Tables, loss: str, varies: Array, testing: Array) -> Sums:
@@ -85,8 +86,7 @@ class Equations(NamedTuple):
         ops, warp = backend(sample.count), plan.shape.warp
         own = under(sample.axes, warp), plan.shape, under(sample.density, warp)
         basis = with_constant(terms.basis(lambda term, *parts: term.functions(*parts), *own))
-        used = ops.needed(basis.functions)
-        basis = Basis(basis.functions[used], controls.stiffness * basis.penalty[used], basis.owner[used])
+        basis = basis._replace(penalty=controls.stiffness * basis.penalty).in_use()
         freedom = terms.each(lambda term, *parts: term.freedom(*parts), *own)
         spent = ops.xp.minimum((1 + freedom.sum()) / sample.count, 0.9)
         return cls(plan, basis, noise_of(sample, terms, warp), spent, plan.varies.any() | plan.slack.any())
@@ -120,13 +120,14 @@ class Equations(NamedTuple):
             self.basis.design(places),
             len(self.noise.shares),
         )
-        curves = factorise(design, weight, self.basis.penalty)
+        curves = ops.inverse(penalised_gram(design, weight, self.basis.penalty))
         noise = ops.cond(
             varies.any(),
             lambda: self.noise.solver(places, rows.block.mass, varies),
             lambda: xp.zeros((groups, groups), self.noise.shares.dtype),
         )
-        return Solvers(curves, noise, slope), curves @ (design @ (weight * rows.fitted))
+        doubt = (design * (curves @ design)).sum(axis=0) / (information * rows.noise**2)
+        return Solvers(curves, noise, slope, doubt), curves @ (design @ (weight * rows.fitted))
 
     def gradient(self, point: Point, sums: Sums, controls: Controls, loss: str) -> Point:
         """In the coefficients it is in the units of y, and in the log of the scale it is the step itself."""

@@ -1,11 +1,12 @@
 """Telling a feature that the curves have missed from a run of bad rows. Both are far off on one side."""
 
+import numpy as np
 from jaxtyping import Float
 
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.tables import Places
 from jaxrbf.smooth.terms import Terms
-from jaxrbf.smooth.weighing import Weighing
+from jaxrbf.smooth.weighing import Tables, Weighing
 
 _FAR = 3.0  # scales
 _RUNS, _CLASSES, _STEP = (
@@ -13,11 +14,35 @@ _RUNS, _CLASSES, _STEP = (
     192,
     0.125,
 )  # the logs of far residuals' sizes are counted in classes of this width
-_QUANTILES = (0.15, 0.75)
+_NEARBY, _KEPT = 64, 1.5  # slack stays at this multiple of the mean excess within 1/64 of the range
+_QUANTILES = (0.08, 0.75)
 
 
-def slack(terms: Terms, rows: Weighing, places: Places, scale: Array) -> Float[Array, "terms nodes"]:
-    """The height of each feature, along it. With this added to their scale, its rows pull the curve up."""
+def slack(
+    terms: Terms, rows: Weighing, places: Places, fit: Tables, holds: Array
+) -> Float[Array, "terms nodes"]:
+    """What is added to the scale along a feature, so that its rows pull the curve up and are not listed.
+
+    It is the feature's height at first, and is taken back as the residuals under it shrink, until it `holds`:
+    a curve that cannot quite follow would otherwise climb and fall for ever.
+    """
+    ops, count, nodes = backend(fit.scale), rows.block.count, terms.nodes
+    xp, reach = ops.xp, nodes // _NEARBY
+
+    def still_needed() -> Array:
+        own = rows.places.within().each(fit.slack)
+        sizes = xp.where(holds, own, _KEPT * (xp.minimum(abs(rows.residual), own) - fit.scale))
+        through = ops.running_sum(places.within().sums(nodes, count * sizes, count))
+        ends = np.clip(np.arange(nodes) + np.array([[reach], [-reach - 1]]), -1, nodes - 1)
+        total, near = through[..., ends[0]] - through[..., ends[1]] * (ends[1] >= 0)
+        return total / (near + 1e-3)
+
+    kept = ops.cond(fit.slack.any(), still_needed, lambda: fit.slack)
+    return xp.maximum(_heights(terms, rows, places, fit.scale), kept)
+
+
+def _heights(terms: Terms, rows: Weighing, places: Places, scale: Array) -> Float[Array, "terms nodes"]:
+    """Of each run that is a feature, along it."""
     ops, count = backend(scale), rows.block.count
     xp, u = ops.xp, rows.residual / (_FAR * scale * rows.noise)
     (sides,) = places.tally(terms.nodes, (abs(u) > 1) * (1 + (u < 0)), 3, count)

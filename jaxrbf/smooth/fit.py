@@ -34,7 +34,7 @@ def solve(
     axes, blocks, few = layout.axes, [], rows
     share = None if bandwidth is None else bandwidth / axes.width[:, 0]
     controls = controls._replace(scale=None if controls.scale is None else controls.scale / layout.spread)
-    if (size := pilot_size(len(rows.y), sum(settings.sizes))) < len(rows.y):
+    if (size := pilot_size(len(rows.y), terms)) < len(rows.y):
         blocks = place_all(rows, layout, axes.nodes[:, :1])
         few = draw(*ops.constant((rows, blocks)), terms.nodes, size)
     pilot = place(few, axes.nodes, layout.centre, layout.spread)

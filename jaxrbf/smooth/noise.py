@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from jaxrbf.robust.losses import TUKEY
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.sample import Sample, under
-from jaxrbf.smooth.system import factorise
+from jaxrbf.smooth.system import penalised_gram
 from jaxrbf.smooth.tables import Basis, Places
 from jaxrbf.smooth.terms import Terms
 from jaxrbf.smooth.terms.term import Axis, Functions, Term
@@ -50,7 +50,7 @@ class Noise(NamedTuple):
         design = (self.groups.design(places.within()) - self.shares[:, None]) * varies[
             self.groups.owner, None
         ]
-        return factorise(design, mass / mass.sum(), self.groups.penalty)
+        return backend(mass).inverse(penalised_gram(design, mass / mass.sum(), self.groups.penalty))
 
     def gradient(
         self, sums: Array, coefficients: Array, varies: Bool[Array, "terms"]
@@ -87,7 +87,7 @@ class Noise(NamedTuple):
 def noise_of(sample: Sample, terms: Terms, warp: Int[Array, "terms"]) -> Noise:
     def groups(term: Term, axis: Axis) -> Functions:
         functions = term.groups(axis)
-        return functions, 0 * functions[:, 0] + _PRIOR_ROWS / sample.count
+        return functions, 0 * functions[..., 0] + _PRIOR_ROWS / sample.count
 
     basis = terms.basis(groups, under(sample.axes, warp))
     return Noise(basis, basis.project(under(sample.density, warp)))

@@ -5,15 +5,19 @@ from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.runtime.blocks import over_blocks
 from jaxrbf.runtime.threads import in_threads
 from jaxrbf.smooth.sample import Block
+from jaxrbf.smooth.terms import Terms
 
-_LEAST, _MOST, _SHARE = 2048, 16384, 64
-_PER_FUNCTION = 4
+_LEAST, _MOST, _SHARE = 2048, 8192, 64
+_PER_TERM, _PER_GROUP = 48, 16  # rows
 FEW_ROWS = 5120  # up to which a fit needs no sample
 
 
-def pilot_size(rows: int, functions: int) -> int:
+def pilot_size(rows: int, terms: Terms) -> int:
     """All of the rows, unless a sample of at most half will do."""
-    size = max(min(max(rows // _SHARE, _LEAST), _MOST), _PER_FUNCTION * functions)
+    size = max(
+        min(max(rows // _SHARE, _LEAST), _MOST),
+        sum(_PER_TERM + _PER_GROUP * term.group_count for term in terms),
+    )
     return size if max(2 * size, FEW_ROWS) < rows else rows
 
 

@@ -1,5 +1,6 @@
 """The rows as the fit sees them: placed among each term's nodes, with y in standard units."""
 
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,14 @@ class Block(NamedTuple):
         where, second = backend(share).xp.where, warp[:, None] > 0
         return Places(where(second, node[1], node[0]), where(second, share[1], share[0]))
 
+    def every_warp(self, nodes: int) -> Places:
+        """With the warps as further terms."""
+        (node, share), rows = self.places, len(self.y)
+        if len(node) == 1:
+            return self.under(0)
+        offsets = node.shape[1] * nodes * np.arange(len(node), dtype=node.dtype)[:, None, None]
+        return Places((node + offsets).reshape(-1, rows), share.reshape(-1, rows))
+
     def beyond(self) -> Bool[Array, "terms rows"]:
         """Outside a term's nodes, as only a line's far rows are."""
         return abs(self.places.share[0] - 0.5) > 0.6
@@ -58,31 +67,30 @@ class Sample(NamedTuple):
 def lay_out(rows: Rows, terms: Terms, robust: bool) -> Layout:
     ops = backend(rows.y)
     x, y, count, _ = ops.constant(rows)
-    if ops.xp is np and len(slices(len(y), 1)) > 1:
+    if ops.xp is np and len(slices(*x.shape)) > 1:
         columns = leafwise(
-            lambda *parts: np.array(parts), *in_threads(lambda v: describe(v, count), [*x.T, y])
+            lambda *parts: np.concatenate(parts), *in_threads(lambda v: describe(v[None], count), [*x.T, y])
         )
     else:
-        columns = ops.vmap(lambda values: describe(values, count), ops.xp.concatenate([x.T, y[None]]))
+        columns = describe(ops.xp.concatenate([x.T, y[None]]), count)
 
-    def axis(term: Term, column: Distribution) -> tuple[Array, ...]:
-        supported, stranded = column.supported(term.few(column.count))
-        whole = ops.xp.stack([column.least, column.greatest])
-        return stranded, *term.lay_out(column, supported if robust else whole)
+    def axis(term: Term, column: Distribution) -> tuple[Axis, Array]:
+        supported, stranded = column.without(term.few(column.count))
+        return term.lay_out(supported if robust and term.pivots else column), stranded
 
-    stranded, *axes = terms.each(axis, leafwise(lambda leaf: leaf[:-1], columns))
-    return Layout(Axis(*axes), stranded, *_units(leafwise(lambda leaf: leaf[-1], columns), y, count))
+    of_x, of_y = (leafwise(itemgetter(part), columns) for part in (slice(-1), -1))
+    return Layout(*terms.each(axis, of_x), *_units(of_y, y, count))
 
 
 def _units(of_y: Distribution, y: Array, count: Array) -> tuple[Array, Array, Array]:
     """The median; the shortest span that holds half of the rows or, under heavy ties, more; and a tie."""
     xp, quantiles = backend(y).xp, of_y.quantiles
-    marks, half = xp.concatenate([of_y.least[None], quantiles, of_y.greatest[None]]), len(quantiles) // 2
+    marks, half = xp.concatenate([of_y.least, quantiles, of_y.greatest]), len(quantiles) // 2
     spans = marks[half:] - marks[:-half]
     shortest = xp.where(spans > 0, spans, xp.inf).min()
     centre, spread = quantiles[half], xp.where(shortest < xp.inf, shortest, 1)
     commonest = quantiles[(quantiles == quantiles[:, None]).sum(axis=1).argmax()]
-    share = count @ (y == commonest) / of_y.count
+    share = count @ (y == commonest) / of_y.count[0]
     return (
         centre,
         spread,
@@ -94,10 +102,13 @@ def place(rows: Rows, nodes: Float[Array, "terms warps nodes"], centre: Array, s
     ops = backend(rows.y)
     limit = ops.xp.finfo(rows.y.dtype).max ** 0.5 / 1e6
     y = ops.xp.where(rows.count > 0, ((rows.y - centre) / spread).clip(-limit, limit), 0)
-    places = ops.vmap(lambda under_warp: locate(under_warp, rows.x), nodes.swapaxes(0, 1))
-    return Block(
-        y, rows.count, rows.count / rows.prob, places._replace(share=places.share * (rows.count > 0))
+    terms, warps, size = nodes.shape
+    node, share = locate(
+        nodes.swapaxes(0, 1).reshape(-1, size), ops.xp.tile(rows.x.T, (warps, 1)) if warps > 1 else rows.x.T
     )
+    shape = warps, terms, len(y)
+    node = node.reshape(shape) - (terms * size * np.arange(warps, dtype=node.dtype))[:, None, None]
+    return Block(y, rows.count, rows.count / rows.prob, Places(node, share.reshape(shape) * (rows.count > 0)))
 
 
 def place_all(rows: Rows, layout: Layout, nodes: Float[Array, "terms warps nodes"]) -> list[Block]:
@@ -115,8 +126,8 @@ def gather(blocks: list[Block], pilot: Block, axes: Axis, tied: Array) -> Sample
 
 
 def _masses(block: Block, nodes: int) -> tuple[Array, Array]:
-    binned = backend(block.y).vmap(lambda places: places.within().bin(nodes, block.mass), block.places)
-    return binned, block.count.sum()
+    binned = block.every_warp(nodes).within().bin(nodes, block.mass)
+    return binned.reshape(len(block.places.node), -1, nodes), block.count.sum()
 
 
 def under(values: Array, warp: Int[Array, "terms"]) -> Array:

@@ -8,9 +8,9 @@ from jaxrbf.data.problem import Controls
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.equations import Equations
 from jaxrbf.smooth.sample import Sample
-from jaxrbf.smooth.tables import Places, shared, shifted
+from jaxrbf.smooth.tables import shared, shifted
 from jaxrbf.smooth.terms import Terms
-from jaxrbf.smooth.terms.term import Axis, Shape, Tally, Term
+from jaxrbf.smooth.terms.term import Evidence, Shape, Tally
 from jaxrbf.smooth.weighing import Tables, Weighing
 
 
@@ -24,12 +24,9 @@ class Survey(NamedTuple):
 
 
 def survey(rows: Weighing, fit: Tables, loss: str) -> Survey:
-    ops, (node, share), (terms, nodes) = backend(rows.residual), rows.block.places, fit.curves.shape
-    xp, count = ops.xp, rows.block.count
-    # The warps count as further terms.
-    offsets = terms * nodes * xp.arange(len(node), dtype=node.dtype)[:, None, None]
-    places = Places((node + offsets).reshape(-1, len(count)), share.reshape(-1, len(count)))
-    own, ahead = xp.tile(rows.information * rows.components, (len(node), 1)), places.share * rows.information
+    ops, (terms, nodes), count = backend(rows.residual), fit.curves.shape, rows.block.count
+    xp, places, own = ops.xp, rows.block.every_warp(nodes), rows.information * rows.components
+    own, ahead = xp.concatenate([own] * (len(places.node) // terms)), places.share * rows.information
     *binned, whole, first, second = places.sums(
         nodes,
         rows.score,
@@ -68,14 +65,12 @@ def choose(
     xp = backend(information).xp
     curvature = xp.maximum(sums.curvature / information, 0.3 * controls.stiffness)
     square = xp.maximum(sums.square / (1 - now.spent), 1e-3 * scale**2 * information)
-    variance = square / (curvature * information) ** 2
+    evidence = Evidence(square / (curvature * information) ** 2, curvature / controls.stiffness, sample.count)
     tally = Tally(
         *(part / information for part in (sums.diagonal, sums.beside, sums.curves + sums.scores / curvature))
     )
 
-    def best(term: Term, axis: Axis, own: Tally, shape: Shape) -> tuple[Array, ...]:
-        shape, gain = term.choose(axis, own, shape, variance, curvature / controls.stiffness, sample.count)
-        return gain, *shape
-
-    gain, *shape = terms.each(best, sample.axes, tally, now.plan.shape)
-    return Shape(*shape), gain.max()
+    shape, gain = terms.each(
+        lambda term, *own: term.choose(*own, evidence), sample.axes, tally, now.plan.shape
+    )
+    return shape, gain.max()

@@ -9,11 +9,11 @@ from jaxrbf.robust.losses import BREAKDOWN_TUNING, TUKEY
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.sample import Sample, under
 from jaxrbf.smooth.scale import least_scale
-from jaxrbf.smooth.system import factorise, with_constant
+from jaxrbf.smooth.system import penalised_gram, with_constant
 from jaxrbf.smooth.terms import Terms
 
 _LEVELS = (0.5, 0.25, 0.75)
-_CONVEX_STEPS, _STEPS = 7, 12
+_CONVEX_STEPS, _STEPS = 5, 9
 _ROUNDED = 0.2  # scales, within which the quantiles' loss is a parabola
 _CLEARLY = 0.85  # an off-centre start must have at most this share of the central one's scale
 _ROWS_PER_FUNCTION = 8
@@ -35,6 +35,7 @@ def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Float[Array, "ter
     basis = with_constant(
         terms.basis(lambda term, *own: term.stiff(*own, freedom), under(sample.axes, last), density)
     )
+    basis = basis.in_use()
     design = basis.design(block.under(-1))
     mass = block.mass / block.mass.sum()
     informative = mass * (block.y != sample.tied)
@@ -54,8 +55,8 @@ def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Float[Array, "ter
         )
         penalty = weight.sum(axis=1, keepdims=True) * basis.penalty
         gradient = (weight * residual) @ design.T - penalty * now.coefficients
-        move = factorise(design, weight, penalty) @ gradient[..., None]
-        return _Starts(now.steps + 1, now.coefficients + move[..., 0], scale)
+        move = ops.solve(penalised_gram(design, weight, penalty), gradient)
+        return _Starts(now.steps + 1, now.coefficients + move, scale)
 
     first = _Starts(xp.asarray(0), xp.zeros((len(levels), len(design)), dtype), xp.ones_like(levels) / 2)
     _, coefficients, scale = ops.while_loop(lambda now: now.steps < (_STEPS if robust else 1), step, first)

@@ -1,5 +1,6 @@
 """The penalised system of all terms together."""
 
+import numpy as np
 from jaxtyping import Float
 
 from jaxrbf.runtime.backends import Array, backend
@@ -17,16 +18,15 @@ def with_constant(basis: Basis) -> Basis:
     return Basis(*map(xp.concatenate, zip(first, basis, strict=True)))
 
 
-def factorise(
+def penalised_gram(
     design: Float[Array, "size rows"], weight: Float[Array, "*fits rows"], penalty: Float[Array, "*fits size"]
 ) -> Float[Array, "*fits size size"]:
-    """The inverse of the weighted Gram matrix plus the penalty.
+    """The weighted Gram matrix plus the penalty.
 
     A ridge keeps it solvable where the rows say nothing. It steers the steps, not where they end.
     """
-    ops = backend(design)
-    xp, info = ops.xp, ops.xp.finfo(design.dtype)
+    xp, info = backend(design).xp, np.finfo(design.dtype)
     weighted = design * xp.sqrt(weight)[..., None, :]
     gram = weighted @ weighted.mT
     ridge = info.eps**0.75 * xp.diagonal(gram, axis1=-2, axis2=-1) + info.tiny**0.8
-    return ops.inverse(gram + (penalty + ridge)[..., None] * xp.eye(len(design), dtype=design.dtype))
+    return gram + (penalty + ridge)[..., None] * xp.eye(len(design), dtype=design.dtype)

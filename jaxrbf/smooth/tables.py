@@ -1,7 +1,8 @@
 """A curve is a table: linear between its nodes, and continued as a straight line beyond them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from jaxtyping import Float, Int
 
 from jaxrbf.runtime.backends import Array, backend
@@ -9,21 +10,20 @@ from jaxrbf.runtime.backends import Array, backend
 _MIDWAY = 0.4987  # keeps round numbers from where rounding would decide
 
 
-def interval(nodes: Float[Array, "nodes"], x: Float[Array, "points"]) -> tuple[Array, Array]:
-    """The node at which each point's interval starts, and the point's share of the way to the next."""
-    ops = backend(nodes)
-    node = ops.count_up_to(nodes[1:-1], x)
-    lengths = nodes[1:] - nodes[:-1]
-    return node, (x - ops.take(nodes, node)) / ops.take(ops.xp.where(lengths > 0, lengths, ops.xp.inf), node)
+def pick(
+    values: Float[Array, "terms size"], index: Int[Array, "terms points"]
+) -> Float[Array, "terms points"]:
+    """From each term's own values."""
+    return backend(values).take(values.ravel(), index + _starts(values, index.dtype))
 
 
-def between(table: Float[Array, "*tables nodes"], node: Array, share: Array) -> Array:
+def _starts(tables: Array, dtype: Any) -> Int[np.ndarray, "terms 1"]:
+    return np.arange(0, tables.size, tables.shape[1], dtype=dtype)[:, None]
+
+
+def _between(table: Float[Array, "nodes"], node: Array, share: Array) -> Array:
     take = backend(table).take
-    return take(table, node) + share * take(table[..., 1:] - table[..., :-1], node)
-
-
-def interpolate(nodes: Float[Array, "nodes"], table: Float[Array, "*tables nodes"], x: Array) -> Array:
-    return between(table, *interval(nodes, x))
+    return take(table, node) + share * take(table[1:] - table[:-1], node)
 
 
 class Places(NamedTuple):
@@ -41,7 +41,7 @@ class Places(NamedTuple):
         return Places(self.node, self.share.clip(0, 1))
 
     def each(self, tables: Float[Array, "terms nodes"]) -> Float[Array, "terms rows"]:
-        return between(tables.ravel(), self.node, self.share)
+        return _between(tables.ravel(), self.node, self.share)
 
     def read(self, tables: Float[Array, "terms nodes"]) -> Float[Array, "rows"]:
         return self.each(tables).sum(axis=0)
@@ -75,10 +75,13 @@ def shifted(table: Array) -> Array:
     return xp.concatenate([xp.zeros_like(table[..., :1]), table[..., :-1]], axis=-1)
 
 
-def locate(nodes: Float[Array, "terms nodes"], x: Float[Array, "points terms"]) -> Places:
-    ops = backend(nodes)
-    node, share = ops.vmap(interval, nodes, x.T)
-    return Places(node + nodes.shape[1] * ops.xp.arange(len(nodes), dtype=node.dtype)[:, None], share)
+def locate(nodes: Float[Array, "terms nodes"], x: Float[Array, "terms points"]) -> Places:
+    ops, flat = backend(nodes), nodes.ravel()
+    node = ops.count_up_to(nodes[:, 1:-1], x)
+    node, lengths = node + _starts(nodes, node.dtype), flat[1:] - flat[:-1]
+    return Places(
+        node, (x - ops.take(flat, node)) / ops.take(ops.xp.where(lengths > 0, lengths, ops.xp.inf), node)
+    )
 
 
 class Basis(NamedTuple):
@@ -88,6 +91,10 @@ class Basis(NamedTuple):
     penalty: Float[Array, "size"]
     owner: Int[Array, "size"]
 
+    def in_use(self) -> "Basis":
+        used = backend(self.functions).needed(self.functions)
+        return Basis(self.functions[used], self.penalty[used], self.owner[used])
+
     def tables(self, coefficients: Float[Array, "size"], terms: int) -> Float[Array, "terms nodes"]:
         return (
             (self.owner == backend(coefficients).xp.arange(terms)[:, None]) * coefficients
@@ -95,11 +102,12 @@ class Basis(NamedTuple):
 
     def project(self, bins: Float[Array, "*sums terms nodes"]) -> Float[Array, "*sums size"]:
         """The transpose of `tables`."""
-        return (self.functions * bins[..., self.owner, :]).sum(axis=-1)
+        owns = self.owner == np.arange(bins.shape[-2])[:, None]
+        return (bins @ self.functions.T * owns).sum(axis=-2)
 
     def design(self, places: Places) -> Float[Array, "size rows"]:
         size, nodes = self.functions.shape
         start = nodes * (backend(self.functions).xp.arange(size, dtype=self.owner.dtype) - self.owner)
-        return between(
+        return _between(
             self.functions.ravel(), places.node[self.owner] + start[:, None], places.share[self.owner]
         )

@@ -39,6 +39,15 @@ class Weighing(NamedTuple):
     weight: Float[Array, "rows"]  # psi(u) / u
     score: Float[Array, "rows"]  # information x weight x residual
 
+    def forgiving(self, doubt: Float[Array, "rows"], loss: str, tuning: Array) -> "Weighing":
+        """With a rejected row judged by its studentised residual, since the fit may only be guessing there.
+
+        Half of the fit's standard error counts, for under such doubt any weight at all wins the curve over.
+        """
+        judged = self.judged / backend(doubt).xp.sqrt(1 + doubt * (1 - self.weight) / 4)
+        weight = LOSSES[loss].weight(judged, tuning)
+        return self._replace(judged=judged, weight=weight, score=self.information * weight * self.residual)
+
     def curvature(self, loss: str, tuning: Array) -> Float[Array, "rows"]:
         return self.information * LOSSES[loss].curvature(self.judged, tuning)
 

@@ -1,5 +1,6 @@
 """The joint covariance of all terms: the M-estimator's sandwich, plus the penalty's prior for the bias."""
 
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from jaxrbf.smooth.inference.uncertainty import Uncertainty, spans
 from jaxrbf.smooth.system import with_constant
 from jaxrbf.smooth.tables import Basis
 from jaxrbf.smooth.terms import Terms, terms_of
-from jaxrbf.smooth.terms.term import Axis, Shape
+from jaxrbf.smooth.terms.term import Shape
 from jaxrbf.smooth.weighing import Tables
 
 _LOOSENING = 0.01  # of the penalty, for a rougher fit that shows the bias
@@ -73,10 +74,8 @@ def infer(problem: Problem, solution: Any) -> Uncertainty:
 
 
 def _loose_basis(terms: Terms, solution: Any) -> Basis:
-    curves, parts = solution.curves, []
-    shapes = map(Shape, solution.bandwidth / curves.axes.width, solution.degree, 0 * solution.degree)
-    for index, own in enumerate(zip(terms, map(Axis, *curves.axes), shapes, curves.density, strict=True)):
-        functions, penalty = own[0].loose(*own[1:])
-        used = functions.any(axis=1)
-        parts.append(Basis(functions[used], penalty[used], np.full(used.sum(), index)))
-    return with_constant(leafwise(lambda *leaves: np.concatenate(leaves), *parts))
+    """With each term's functions together, in the order of the terms."""
+    curves = solution.curves
+    shape = Shape(solution.bandwidth / curves.axes.width, solution.degree, 0 * solution.degree)
+    basis = terms.basis(lambda term, *own: term.loose(*own), curves.axes, shape, curves.density).in_use()
+    return with_constant(leafwise(itemgetter(np.argsort(basis.owner, kind="stable")), basis))

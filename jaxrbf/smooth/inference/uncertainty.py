@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import ndtr, stdtrit
 
-from jaxrbf.smooth.tables import interpolate, interval
+from jaxrbf.smooth.tables import locate
 
 _DRAWS = 4000
 _BAND_POINTS = 256
@@ -41,11 +41,9 @@ class Uncertainty(NamedTuple):
         return self._by_term(self._at(x) - self._at(baseline[None]))
 
     def slope_errors(self, x: Float[np.ndarray, "points terms"]) -> Float[np.ndarray, "points terms"]:
-        errors, rises = [], np.diff(self.functions, axis=0)
-        for nodes, span, column in zip(self.nodes, spans(self.owner), x.T, strict=True):
-            node, lengths = interval(nodes, column)[0], np.diff(nodes)
-            errors.append(_deviations(rises[node, span], self.covariance[span, span]) / lengths[node])
-        return self.scale * np.column_stack(errors)
+        node = locate(self.nodes, x.T).node.T % self.nodes.shape[1]
+        rises = np.take_along_axis(np.diff(self.functions, axis=0), node[:, self.owner], axis=0)
+        return self._by_term(rises) / np.take_along_axis(np.diff(self.nodes).T, node, axis=0)
 
     def prediction_error(self, x: Float[np.ndarray, "points terms"]) -> Float[np.ndarray, "points"]:
         """The standard error of the intercept plus all curves."""
@@ -74,8 +72,10 @@ class Uncertainty(NamedTuple):
         return np.abs(root @ np.random.default_rng(0).standard_normal((len(values), _DRAWS))).max(axis=0)
 
     def _at(self, x: np.ndarray) -> Float[np.ndarray, "points columns"]:
-        terms = zip(self.nodes, spans(self.owner), x.T, strict=True)
-        parts = [interpolate(nodes, self.functions[:, span].T, column).T for nodes, span, column in terms]
+        places = locate(self.nodes, x.T)
+        node, share = places.node % self.nodes.shape[1], places.share[..., None]
+        tables = (self.functions[:, span] for span in spans(self.owner))
+        parts = (f[i] + s * np.diff(f, axis=0)[i] for f, i, s in zip(tables, node, share, strict=True))
         return np.hstack([np.ones((len(x), 1)), *parts])
 
     def _by_term(self, functions: np.ndarray) -> np.ndarray:

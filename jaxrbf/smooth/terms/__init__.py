@@ -1,7 +1,7 @@
 """The kinds of term, and the way to ask all of a model's terms the same thing."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ class Terms(tuple[Term, ...]):
         xp = backend(answers[0][0]).xp
         sizes = [penalty.shape[1] for _, penalty in answers for _ in range(len(penalty))]
         return Basis(
-            xp.concatenate([functions.reshape(-1, self.nodes) for functions, _ in answers]),
+            xp.concatenate([functions.reshape(-1, functions.shape[2]) for functions, _ in answers]),
             xp.concatenate([penalty.ravel() for _, penalty in answers]),
             xp.asarray(np.repeat(order, sizes).astype(np.int32)),
         )
@@ -47,10 +47,10 @@ class Terms(tuple[Term, ...]):
         groups: dict[Term, list[int]] = {}
         for index, term in enumerate(self):
             groups.setdefault(term, []).append(index)
-        vmap, answers = backend(stacks[0][0]).vmap, []
+        answers = []
         for term, members in groups.items():
             own = stacks if len(groups) == 1 else leafwise(lambda leaf, m=members: leaf[np.array(m)], stacks)
-            answers.append(vmap(partial(question, term), *own))
+            answers.append(question(term, *own))
         return answers, [index for members in groups.values() for index in members]
 
 

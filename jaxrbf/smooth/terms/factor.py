@@ -1,10 +1,11 @@
 """One effect for each level."""
 
+import numpy as np
 from jaxtyping import Float, Int
 
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.distribution import Distribution
-from jaxrbf.smooth.terms.term import Axis, Functions, Shape, Term
+from jaxrbf.smooth.terms.term import Axis, Density, Functions, Shape, Term
 
 
 class Factor(Term):
@@ -14,22 +15,21 @@ class Factor(Term):
     def group_count(self) -> int:
         return self.size
 
-    def lay_out(self, column: Distribution, supported: Float[Array, "2"]) -> Axis:
-        codes = backend(supported).xp.arange(self.nodes, dtype=supported.dtype)
+    def lay_out(self, column: Distribution) -> Axis:
+        codes = np.arange(self.nodes, dtype=column.least.dtype) + 0 * column.least
         return self._unwarped(codes, 0 * codes, column)
 
-    def functions(self, axis: Axis, shape: Shape, density: Float[Array, "nodes"]) -> Functions:
-        return self.groups(axis) * (density > 0), 0 * density[: self.size]
+    def functions(self, axis: Axis, shape: Shape, density: Density) -> Functions:
+        return self.groups(axis) * (density > 0)[:, None], 0 * density[:, : self.size]
 
-    def loose(self, axis: Axis, shape: Shape, density: Array) -> Functions:
+    def loose(self, axis: Axis, shape: Shape, density: Density) -> Functions:
         functions, penalty = self.functions(axis, shape, density)
-        return functions[1:], penalty[1:]
+        return functions[:, 1:], penalty[:, 1:]
 
-    def groups(self, axis: Axis) -> Float[Array, "groups nodes"]:
-        return backend(axis.nodes).xp.eye(self.size, len(axis.nodes), dtype=axis.nodes.dtype)
+    def groups(self, axis: Axis) -> Float[Array, "terms groups nodes"]:
+        return (axis.nodes[:, None] == np.arange(self.size)[:, None]).astype(axis.nodes.dtype)
 
-    def runs(self, sides: Float[Array, "3 nodes"]) -> Int[Array, "nodes"]:
+    def runs(self, sides: Float[Array, "terms 3 nodes"]) -> Int[Array, "terms nodes"]:
         """A level whose rows are all far off on one side has merely been missed."""
-        xp = backend(sides).xp
-        missed = (sides[0] == 0) & (sides[1:].min(axis=0) == 0) & (sides[1:].max(axis=0) > 0)
-        return (missed * xp.cumsum(missed)).astype(xp.int32)
+        missed = (sides[:, 0] == 0) & ((sides[:, 1] == 0) != (sides[:, 2] == 0))
+        return (missed * backend(sides).running_sum(missed.astype(sides.dtype))).astype("int32")

@@ -1,0 +1,111 @@
+"""The marginal likelihood of a curve's candidate shapes, with the other terms held fixed.
+
+A Cholesky factor makes a candidate's functions orthonormal over the rows, from smooth to rough. Their scores
+are taken as independent, each with the variance that the penalty, read as a prior, gives it. So one
+factorisation for each degree and warp serves every bandwidth.
+"""
+
+from functools import lru_cache, reduce
+from operator import and_
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.tables import pick, shifted
+from jaxrbf.smooth.terms.term import WIDE, Axis, Evidence, Shape, Tally
+from jaxrbf.smooth.terms.waves import cutoff, wave_products, waves
+
+_RATIO = 1.12  # of neighbouring cutoffs
+_POWER_COST, _WARP_COST = 4.0, 3.0  # in -2 log likelihood: no prior charges for these
+
+
+class _Ladder(NamedTuple):
+    functions: Float[np.ndarray, "degrees size nodes"]
+    priors: Float[np.ndarray, "degrees 1 size-1"]  # of the functions after the constant, at cutoff 1
+    gains: Float[np.ndarray, "degrees cutoffs 1"]  # by which a cutoff multiplies them
+    charges: Float[np.ndarray, "warps degrees 1"]
+    shapes: Shape  # the flat one, and then warps x degrees x cutoffs
+
+
+@lru_cache(maxsize=16)
+def _ladder(size: int, nodes: int, degrees: tuple[int, ...], warps: int, dtype: Any) -> _Ladder:
+    degree = np.array(degrees)[:, None, None]
+    wave, power = np.arange(1, size) - degree, 2.0 * degree + 2
+    cutoffs = np.append(0, 0.5 * _RATIO ** np.arange(np.log(3 * size) / np.log(_RATIO)))[:, None]
+    warp = np.arange(warps)[:, None, None, None]
+    grid = np.broadcast_arrays(np.minimum(cutoff(degree, cutoffs + 1e-9), WIDE), degree, warp)
+    parts = waves(size, nodes, degrees), (wave > 0) * np.maximum(wave, 1) ** -power, cutoffs**power
+    return _Ladder(
+        *(part.astype(dtype) for part in (*parts, (_POWER_COST * degree + _WARP_COST * warp)[..., 0])),
+        Shape(
+            *(
+                np.append(a, b).astype(c)
+                for a, b, c in zip((WIDE, 0, 0), grid, (dtype, "i4", "i4"), strict=True)
+            )
+        ),
+    )
+
+
+def likeliest(
+    axis: Axis, tally: Tally, now: Shape, evidence: Evidence, size: int, degrees: tuple[int, ...]
+) -> tuple[Shape, Float[Array, "terms"]]:
+    """The best shapes, and by how much each lowers -2 log likelihood."""
+    xp, dtype, (terms, warps, nodes) = backend(tally.response).xp, tally.response.dtype, tally.response.shape
+    ladder, (variance, pull, count) = _ladder(size, nodes, degrees, warps, dtype), evidence
+
+    def after_flat(flat: Array, others: Array) -> Float[Array, "terms candidates"]:
+        return xp.concatenate([flat[:, None], others.reshape(terms, -1)], axis=1)
+
+    factor = _factor(ladder, axis.excess, tally, degrees)
+    squares = factor[..., -1:, :-1] ** 2 / variance  # terms x warps x degrees x 1 x functions
+    own, is_wave = squares[..., 2:], ladder.priors > 0
+    spread = 1 + ladder.gains * (pull * ladder.priors @ factor[..., 2:-1, 2:-1] ** 2 * is_wave)
+    explained = squares.sum(axis=-1)
+    most = explained.max(axis=(1, 2), keepdims=True) * (1 - 1e3 * xp.finfo(dtype).eps)  # beyond rounding
+    missed = xp.maximum(most - explained, 0)
+    flat = missed[:, 0, 0, 0] + own[:, 0, 0, 0].sum(axis=1)
+    misfit = after_flat(flat, missed + (1 / spread @ (own * is_wave).mT)[..., 0])
+    cost = after_flat(0 * flat, ladder.charges + xp.log(spread).sum(axis=-1))
+
+    # A candidate that fits far better would also lower the variance, if there are rows enough to tell.
+    shapes, distinct = ladder.shapes, axis.distinct[:, :1]
+    present = reduce(and_, (every == part[:, None] for every, part in zip(shapes, now, strict=True)))
+    index = present.argmax(axis=1, keepdims=True)
+    known, rise = pick(present, index), (misfit - pick(misfit, index)) / count
+    profiled = xp.minimum(rise, xp.log(xp.maximum(1 + rise, (size / count) ** 2)))
+    allowed = shapes.degree < distinct
+    if len(degrees) == 1:  # a degree that was asked for gives way only to too few values
+        allowed &= (np.arange(len(shapes.degree)) > 0) | (distinct <= degrees[0])
+    loss = xp.where(allowed, cost + count * xp.where(known, profiled, rise), xp.inf)
+    best = loss.argmin(axis=1)
+    gain = xp.where(known, pick(loss, index) - pick(loss, best[:, None]), xp.inf)
+    return Shape(*(xp.asarray(part)[best] for part in shapes)), gain[:, 0]
+
+
+def _factor(ladder: _Ladder, excess: Array, tally: Tally, degrees: tuple[int, ...]) -> Array:
+    """Of the Gram matrix of the excess, the functions and the response. Its last row holds the scores."""
+    ops, functions, lead = backend(excess), ladder.functions, max(degrees) + 1
+    xp, eps, size = ops.xp, np.finfo(functions.dtype).eps, functions.shape[1]
+    rest = wave_products(tally.diagonal, tally.beside, size, degrees)
+
+    def by_degree(table: Array) -> Float[Array, "terms warps degrees 1 nodes"]:
+        return xp.broadcast_to(table[:, :, None, None], (*rest.shape[:3], 1, table.shape[-1]))
+
+    # The rest is waves only. The functions before them, and the response, take plain products.
+    diagonal, beside, response, excess = map(by_degree, (*tally, excess))
+    first = xp.concatenate(
+        [excess, xp.broadcast_to(functions[:, :lead], (*rest.shape[:3], lead, excess.shape[-1]))], axis=3
+    )
+    weighted = diagonal * first + shifted(beside * first) + beside * xp.roll(first, -1, axis=-1)
+    weighted = xp.concatenate([weighted, response], axis=3)
+    corner, edge = weighted @ first.mT, weighted @ functions[:, lead:].mT
+    last = xp.full_like(corner[..., :1, :1], eps**-2)
+    rows = (
+        (corner[..., :-1, :], edge[..., :-1, :], corner[..., -1:, :].mT),
+        (edge[..., :-1, :].mT, rest, edge[..., -1:, :].mT),
+        (corner[..., -1:, :], edge[..., -1:, :], last),
+    )
+    matrix = xp.concatenate([xp.concatenate(row, axis=-1) for row in rows], axis=-2)
+    return ops.cholesky(matrix + 1e3 * eps * np.eye(size + 2, dtype=functions.dtype))

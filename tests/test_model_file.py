@@ -82,9 +82,27 @@ def test_a_newer_file_is_refused(tmp_path):
         jaxrbf.load(tmp_path / "model")
 
 
-def test_a_file_of_format_1_still_gives_its_answers():
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_of_each_format_still_gives_its_answers(version):
     """`python -m tests.regenerate model-file` wrote both files."""
-    model, expected = jaxrbf.load(DATA / "format_1.jaxrbf"), pd.read_csv(DATA / "format_1.csv")
+    model, expected = (
+        jaxrbf.load(DATA / f"format_{version}.jaxrbf"),
+        pd.read_csv(DATA / f"format_{version}.csv"),
+    )
     answers = mixed_terms.answers(model, expected)
     pd.testing.assert_frame_equal(answers, expected[answers.columns], rtol=1e-10, atol=1e-12)
     assert "west vs east" in model.summary()
+
+
+@pytest.mark.filterwarnings("ignore:Extrapolating")
+def test_format_1_is_whole_beyond_its_data_and_when_saved_again(tmp_path):
+    """Release 0.1.0 gave these answers."""
+    expected = json.loads((DATA / "format_1_beyond.json").read_text())
+    jaxrbf.load(DATA / "format_1.jaxrbf").save(tmp_path / "model")
+    for path in (DATA / "format_1.jaxrbf", tmp_path / "model"):
+        model = jaxrbf.load(path)
+        assert model.summary() == expected["summary"]
+        np.testing.assert_allclose(model.predict_interval(expected["rows"]), expected["intervals"], rtol=1e-8)
+        np.testing.assert_allclose(
+            model.bands(expected["rows"], simultaneous=True), expected["bands"], rtol=1e-8
+        )

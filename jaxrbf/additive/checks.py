@@ -74,11 +74,10 @@ def check_sample(sample: Sample, options: Options) -> None:
 
 def check_solution(sample: Sample, solution: Solution, options: Options) -> None:
     if not solution.scale > 0:
-        advice = "widen the bandwidths, give scale, or use method='smooth'"
-        cause = "most rows are alone in their windows, or tied with their neighbours"
-        if options.method != "rbf":
-            advice, cause = "give scale, or use loss='squared'", "most rows are fitted exactly"
-        raise ValueError(f"The scale of {sample.response!r} collapsed to zero, because {cause}: {advice}.")
+        raise ValueError(
+            f"The scale of {sample.response!r} collapsed to zero, because most rows are alone in their "
+            "windows, or tied with their neighbours: widen the bandwidths, give scale, or use method='smooth'."
+        )
     if not solution.converged:
         warn(
             f"The fit did not converge in {solution.n_iter} sweeps: raise max_iter, widen the bandwidths, "
@@ -179,7 +178,7 @@ def _check_curves(columns: Sequence[Column], curves: Any, loss: str) -> None:
         if narrowest:
             warn(
                 f"The curve of {column.name!r} is as flexible as it can be. It may miss finer detail or, "
-                "if rows are repeated or their weights overstate their number, be following the noise."
+                "if the errors of neighbouring rows go together, be following the noise."
             )
 
 

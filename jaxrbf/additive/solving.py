@@ -19,7 +19,7 @@ from jaxrbf.runtime.backends import has_accelerator, leafwise
 from jaxrbf.tuning.methods import method
 from jaxrbf.tuning.solving import solve_problem
 
-# Rows x terms from which a GPU, if there is one, takes the passes. On a CPU, NumPy's are the faster at any size.
+# Rows x terms from which a GPU, if there is one, takes the passes. On a CPU, NumPy's are faster.
 _GPU_CELLS = 20_000_000
 
 

@@ -102,9 +102,12 @@ class Options:
 
     def controls(self, dtype: Any) -> Controls:
         scale = self.scale if self.scale is None or is_jax(self.scale) else np.asarray(self.scale)
-        numbers = np.array([self.constant, stiffness(LOSSES[self.loss], self.constant), self.tol], dtype)
+        numbers = self.constant, stiffness(LOSSES[self.loss], self.constant), self.tol, 0
+        tuning, mean_curvature, tol, none = np.array(numbers, dtype)
         steps = np.int32(min(self.max_iter, 2**30))
-        return Controls(None if scale is None else scale.astype(dtype), *numbers, steps)
+        return Controls(
+            None if scale is None else scale.astype(dtype), tuning, mean_curvature, tol, steps, none
+        )
 
     def kinds(self, terms: int) -> tuple[str, ...]:
         kinds = ("smooth",) * terms if self.terms is None else tuple(self.terms)

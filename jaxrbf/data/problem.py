@@ -35,6 +35,7 @@ class Controls(NamedTuple):
     stiffness: Float[Array, ""]  # E psi' at the normal, by which a bandwidth means the same under every loss
     tol: Float[Array, ""]
     max_iter: Int[Array, ""]
+    most_functions: Float[Array, ""]  # to which the caller will enlarge a curve's basis; 0 if it will not
 
 
 class Curves(Protocol):

@@ -36,6 +36,10 @@ def is_traced(value: Any) -> bool:
     return jax is not None and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
+def is_tracing() -> bool:
+    return is_traced(import_module("jax.numpy").zeros(()))
+
+
 def leafwise(function: Callable[..., Any], *records: Any) -> Any:
     """`jax.tree.map`, for arrays in tuples."""
     first = records[0]

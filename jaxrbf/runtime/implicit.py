@@ -58,7 +58,7 @@ def with_derivative(value: Tree, again: Callable[..., Tree], *inputs: Any) -> Tr
     def _(primals: tuple, tangents: tuple) -> tuple[Tree, Tree]:
         leaves, structure = jax.tree.flatten(primals[1])
         return primals[0], _push(
-            lambda given: again(*structure.unflatten(given)), leaves, jax.tree.leaves(tangents[1])
+            lambda given: again(*jax.tree.unflatten(structure, given)), leaves, jax.tree.leaves(tangents[1])
         )
 
     return kept(lax.stop_gradient(value), inputs)

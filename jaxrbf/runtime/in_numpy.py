@@ -96,7 +96,7 @@ def sort_counted(values: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def largest(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The places of each row's largest values in descending order, and the sum of the rest. None is negative."""
+    """Of values from 0 up: the places of each row's largest, in descending order, and the sum of the rest."""
     values, rows, places = values.copy(), np.arange(len(values)), np.empty((len(values), count), int)
     for rank in range(count):
         places[:, rank] = values.argmax(axis=1)

@@ -43,7 +43,9 @@ class Curves(NamedTuple):
     density: Float[Array, "terms nodes"]
     stranded: Float[Array, "terms"]  # rows so far from all others that nothing checks them
     trusted: Bool[Array, "terms"]  # a line has taken its far rows back
+    repeats: Float[Array, ""]  # by which the counts overstate the evidence
     narrowest: Bool[Array, "terms"]  # a higher resolution would show more
+    grows: Bool[Array, "terms"]  # and is allowed
 
     def components(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
         return self.table.components(x)

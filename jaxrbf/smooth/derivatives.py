@@ -26,7 +26,7 @@ def differentiable(
         fit = equations.tables(point)
         sums = row_sums(sample, weigh(sample.pilot, fit, loss), fit, loss, plan.varies.any(), no)
         return leafwise(
-            add, point, newton(state.round.solvers, equations.gradient(point, sums, controls, loss))
+            add, point, newton(state.round.solvers, equations.gradient(point, sums, sample, controls, loss))
         )
 
     with jax.default_matmul_precision("highest"):

@@ -3,6 +3,7 @@
 from operator import add
 from typing import NamedTuple
 
+import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxrbf.data.problem import Controls
@@ -18,21 +19,20 @@ from jaxrbf.smooth.weighing import Tables, Weighing, total, weigh
 
 _STRICT = 3.0  # Tukey's constant, until the outliers are shed
 _NARROWED = 0.7  # the start's scale is inflated by them
-_ROUGH, _ROUGH_STEPS, _STEPS = (
-    0.01,
-    7,
-    20,
-)  # a round's tolerance and steps while the plan may change; later steps
+ROUGH = 0.01  # the tolerance while the plan may change
+_ROUGH_STEPS, _STEPS = 7, 30  # of a round, until the plan stands and after
 _FALLING = 0.2  # in the log of the scale, over a round
 _GAIN = 4.0  # a choice that gains less, in -2 log likelihood, is the last
-_MOST_PLANS, _PATIENCE = 16, 4
-_SHORT, _LEAP = 0.02, 4  # a step shorter than this is mixed with the last, and goes at most so many further
+_MOST_PLANS, _PATIENCE = 16, 4  # rounds until the plan must stand, and then until the noise must
+_ROWS_PER_FUNCTION = 2
+_SHORT, _LEAP = 0.02, 4  # only a step shorter than this may be lengthened by mixing, by at most so many
 
 
 class Round(NamedTuple):
     equations: Equations
     solvers: Solvers
-    scores: Float[Array, "terms nodes"]  # at its start; their squares add up to 1
+    coarse: Bool[Array, "terms"]  # more functions would show more
+    grows: Bool[Array, "terms"]  # and the caller will fit again with them, so this fit need not be exact
     log_scale: Float[Array, ""]  # at its start
     number: Int[Array, ""]
     first_step: Int[Array, ""]
@@ -57,23 +57,19 @@ class State(NamedTuple):
 
 
 class Descent:
-    """Without `share`, the bandwidths over the terms' widths, it chooses the smoothness."""
+    """Without `share`, the bandwidths over the terms' widths, it chooses the smoothness. It has no derivative."""
 
     def __init__(
         self, sample: Sample, terms: Terms, share: Array | None, controls: Controls, loss: str
     ) -> None:
-        self.sample, self.terms, self.share, self.controls, self.loss = sample, terms, share, controls, loss
-        self.ops = backend(sample.count)
+        self.ops, self.terms, self.loss = backend(sample.count), terms, loss
+        self.sample, self.share, self.controls = self.ops.constant((sample, share, controls))
 
     def first(self, curves: Float[Array, "terms nodes"], scale: Float[Array, ""]) -> State:
         """From curves under each term's last warp. The rest is blank until the first round."""
         xp, terms, robust = self.ops.xp, self.terms, self.loss != "squared"
-        zero, count, no, none = (
-            xp.zeros_like(scale),
-            xp.zeros((), xp.int32),
-            xp.asarray(False),
-            xp.zeros_like(curves),
-        )
+        zero, none = xp.zeros_like(scale), xp.zeros_like(curves)
+        count, no, nowhere = xp.zeros((), xp.int32), xp.asarray(False), xp.zeros(len(terms), bool)
 
         def blank(size: int) -> tuple[Basis, Array, Array]:
             line = xp.zeros(size, scale.dtype)
@@ -85,21 +81,14 @@ class Descent:
         shape = terms.each(
             lambda term, own: term.given(own), none[:, 0] if self.share is None else self.share
         )
-        plan = Plan(shape, xp.zeros(len(terms), bool), none, self._tuning(no), no | (not robust))
+        plan = Plan(shape, nowhere, none, self._tuning(no), no | (not robust))
         warp = xp.full(len(terms), self.sample.density.shape[1] - 1, xp.int32)
         fit = Tables(curves, none, none, no, _NARROWED * scale, warp, plan.tuning)
         point = Point(coefficients, xp.log(fit.scale), noise)
         equations = Equations(plan, basis, Noise(groups, noise), zero, no)
-        blank_round = Round(
-            equations,
-            Solvers(solver, noise_solver, zero, 0 * self.sample.pilot.y),
-            none,
-            zero,
-            count,
-            count,
-            count,
-        )
-        return State(fit, point, blank_round, Step(point, point, zero), count, ~no, no, no)
+        solvers = Solvers(solver, noise_solver, zero, 0 * self.sample.pilot.y)
+        now = Round(equations, solvers, nowhere, nowhere, zero, count, count, count)
+        return State(fit, point, now, Step(point, point, zero), count, ~no, no, no)
 
     def reopened(self, state: State) -> State:
         """A pilot's fit, to go on from with all the rows, under the warps that it chose."""
@@ -129,7 +118,7 @@ class Descent:
             return (
                 state.round,
                 state.point,
-                state.round.equations.gradient(state.point, sums, self.controls, self.loss),
+                state.round.equations.gradient(state.point, sums, sample, self.controls, self.loss),
             )
 
         now, point, gradient = ops.cond(renews, lambda: self._renew(state, rows, sums), goes_on)
@@ -146,14 +135,14 @@ class Descent:
             """Anderson's (1965) acceleration, which makes up for rough solvers."""
             overlap = _product(last.move, gradient, fit.scale)
             mix = (square - overlap) / (square - 2 * overlap + last.square + 1e-37)
-            mix = xp.where(mix < 1, xp.maximum(mix, -_LEAP), 0)
+            leap = _LEAP * (xp.maximum(square, last.square) < _SHORT**2)
+            mix = xp.where(mix < 1, xp.maximum(mix, -leap.astype(mix.dtype)), 0)
             return leafwise(lambda new, old: new + mix * (old - new), reached, last.reached)
 
-        point = ops.cond(xp.maximum(square, last.square) < _SHORT**2, mixed, lambda: reached)
-        rounding = (
-            30 * xp.finfo(self.controls.tol.dtype).eps * (1 + abs(point.coefficients).max()) / fit.scale
-        )
-        settled = square <= xp.maximum(xp.where(now.planned > 0, self.controls.tol, _ROUGH), rounding) ** 2
+        point = ops.cond(square + last.square < xp.inf, mixed, lambda: reached)
+        rounding = 30 * xp.finfo(self.controls.tol.dtype).eps * (1 + abs(point.coefficients).max())
+        tolerance = xp.where((now.planned > 0) & ~now.grows.any(), self.controls.tol, ROUGH)
+        settled = square <= xp.maximum(tolerance, rounding / fit.scale) ** 2
         ends = settled | (state.steps + 1 - now.first_step >= xp.where(now.planned > 0, _STEPS, _ROUGH_STEPS))
         calm = (settled & (point.log_scale > now.log_scale - _FALLING)) | (now.number >= _MOST_PLANS // 2)
         fit = now.equations.tables(point)._replace(
@@ -175,10 +164,9 @@ class Descent:
             shape, gain = choose(
                 sample, terms, before.equations, seen, sums.information, fit.scale, self.controls
             )
-        # Misfit would pass for noise, so its test waits for the curves, and a while for any feature.
-        waits = (before.number == 0) | (old.slack.any() & ~late)
         if robust and self.controls.scale is None:
-            tests = xp.isnan(sample.tied) & ~waits
+            # The start's misfit would pass for noise.
+            tests = xp.isnan(sample.response.tied) & (before.number > 0)
             varies = self.ops.cond(tests, lambda: before.equations.noise.test(sums.sides), lambda: old.varies)
         shape, varies = leafwise(
             lambda a, b: xp.where(stands, a, b), (old.shape, old.varies), (shape, varies)
@@ -191,7 +179,7 @@ class Descent:
             & (varies == old.varies).all()
             & (abs(room - old.slack) <= (room + fit.scale) / 2).all()
         )
-        planned = before.planned + (stands | (before.number >= _MOST_PLANS) | (steady & state.calm & ~waits))
+        planned = before.planned + (stands | (before.number >= _MOST_PLANS) | (steady & state.calm))
 
         equations = Equations.of(
             sample, terms, Plan(shape, varies, room, fit.tuning, old.shed | state.calm), self.controls
@@ -205,12 +193,17 @@ class Descent:
         scores, log_scale = under(seen.scores, shape.warp), state.point.log_scale
         point = Point(coefficients, log_scale, state.point.noise * varies[equations.noise.groups.owner])
         gradient = Point(equations.basis.project(scores) / sums.information, 0 * log_scale, 0 * point.noise)
-        scores = scores / xp.sqrt(seen.square + 1e-30)
-        return (
-            Round(equations, solvers, scores, log_scale, before.number + 1, state.steps, planned),
-            point,
-            gradient,
-        )
+
+        def is_coarse() -> Bool[Array, "terms"]:
+            own = under(sample.axes, shape.warp), shape, under(sample.density, shape.warp)
+            unit = scores * (self.share is None) / xp.sqrt(seen.square + 1e-30)
+            return terms.each(lambda term, *parts: term.is_coarse(*parts), *own, unit)
+
+        coarse = self.ops.cond(planned == 1, is_coarse, lambda: before.coarse)
+        most = xp.minimum(self.controls.most_functions, sample.count / _ROWS_PER_FUNCTION)
+        grows = coarse & (np.array([term.size for term in terms]) < most)
+        now = Round(equations, solvers, coarse, grows, log_scale, before.number + 1, state.steps, planned)
+        return now, point, gradient
 
 
 def _product(move: Point, gradient: Point, scale: Float[Array, ""]) -> Float[Array, ""]:

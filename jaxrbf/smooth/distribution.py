@@ -20,6 +20,7 @@ class Distribution(NamedTuple):
     greatest: Float[Array, "columns 1"]
     quantiles: Float[Array, "columns levels"]
     distinct: Int[Array, "columns 1"]
+    step: Float[Array, "columns 1"]  # the least gap
     count: Float[Array, "columns 1"]  # type: ignore[assignment]
     gap_start: Float[Array, "columns gaps"]
     gap_end: Float[Array, "columns gaps"]
@@ -52,6 +53,7 @@ def describe(values: Float[Array, "columns rows"], count: Float[Array, "rows"]) 
         greatest=greatest,
         quantiles=pick(values, ops.count_up_to(through, _LEVELS.astype(total.dtype) * total)),
         distinct=1 + (gaps > 0).sum(axis=1, keepdims=True),
+        step=xp.where(gaps > 0, gaps, greatest - least).min(axis=1, keepdims=True),
         count=total,
         gap_start=pick(values, widest),
         gap_end=pick(values, xp.minimum(widest + 1, len(count) - 1)),

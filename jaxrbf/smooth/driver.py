@@ -6,14 +6,12 @@ import numpy as np
 
 from jaxrbf.data.inputs import Problem
 from jaxrbf.data.options import RESOLUTIONS
-from jaxrbf.data.problem import Settings, Solution
-from jaxrbf.runtime.backends import Array, is_traced, leafwise
+from jaxrbf.data.problem import Controls, Settings, Solution
+from jaxrbf.runtime.backends import Array, is_traced, is_tracing, leafwise
 from jaxrbf.runtime.threads import one_blas_thread
 from jaxrbf.smooth.curves import Curves, Tabulated
 from jaxrbf.smooth.fit import solve
 from jaxrbf.smooth.pilot import FEW_ROWS
-
-_ROWS_PER_FUNCTION = 2
 
 
 def padded_size(rows: int) -> int:
@@ -23,33 +21,39 @@ def padded_size(rows: int) -> int:
 
 def run(problem: Problem, bandwidth: Array | None, backend: str) -> Solution:
     """Unless `resolution` fixes them, or the data are traced, coarse curves get twice the functions."""
-    settings = problem.settings(bandwidth_given=bandwidth is not None)
+    settings, controls = problem.settings(bandwidth_given=bandwidth is not None), problem.controls
+    # Under a caller's `jit` even constants give a traced result.
+    traced = is_traced((problem.rows, bandwidth, controls)) or (backend == "jax" and is_tracing())
+    if not traced and not problem.options.resolution:
+        controls = controls._replace(most_functions=controls.most_functions + RESOLUTIONS[-1])
     while True:
         with one_blas_thread():
-            solution: Any = _solve(problem, bandwidth, settings, backend)
-            if problem.options.resolution or is_traced(solution):
+            solution: Any = _solve(problem, bandwidth, controls, settings, backend, traced)
+            if traced or not (grows := np.asarray(solution.curves.grows)).any():
                 return solution
-            sizes, coarse = np.array(settings.sizes), np.asarray(solution.curves.narrowest)
-        grows = coarse & (sizes < RESOLUTIONS[-1])
-        if (
-            not grows.any()
-            or not (grows := grows & (_ROWS_PER_FUNCTION * sizes < float(problem.rows.count.sum()))).any()
-        ):
-            return solution
-        settings = settings._replace(sizes=tuple((sizes << grows).tolist()))
+        settings = settings._replace(sizes=tuple((settings.sizes << grows).tolist()))
 
 
 def on_host(curves: Curves) -> Tabulated:
     return leafwise(lambda table: np.asarray(table, np.float64), curves.table)
 
 
-def _solve(problem: Problem, bandwidth: Array | None, settings: Settings, backend: str) -> Solution:
+def _solve(
+    problem: Problem,
+    bandwidth: Array | None,
+    controls: Controls,
+    settings: Settings,
+    backend: str,
+    traced: bool,
+) -> Solution:
     """JAX compiles the whole of a small fit. Of a large one in NumPy's arrays it takes only the passes."""
-    arguments = problem.rows, bandwidth, problem.controls
-    in_numpy = all(isinstance(part, np.ndarray) for part in problem.rows) and not is_traced(arguments)
+    in_numpy = not traced and all(isinstance(part, np.ndarray) for part in problem.rows)
     if backend == "numpy" or (in_numpy and problem.size > FEW_ROWS):
         with np.errstate(over="ignore", under="ignore"):
-            return solve(*leafwise(np.asarray, arguments), settings, on_device=backend == "jax")
+            rows, bandwidth, controls = leafwise(np.asarray, (problem.rows, bandwidth, controls))
+            return solve(rows, bandwidth, controls, settings, on_device=backend == "jax")
     from jaxrbf.runtime.compiled import compiled
 
-    return compiled(solve, problem.padded(padded_size(problem.size)).rows, *arguments[1:], settings=settings)
+    return compiled(
+        solve, problem.padded(padded_size(problem.size)).rows, bandwidth, controls, settings=settings
+    )

@@ -1,6 +1,5 @@
 """The estimating equations at given smoothness, and the Newton step that is 0 at their solution."""
 
-import math
 from typing import NamedTuple, Self
 
 from jaxtyping import Bool, Float
@@ -9,7 +8,7 @@ from jaxrbf.data.problem import Controls
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.noise import Noise, noise_of, side_sums
 from jaxrbf.smooth.sample import Sample, under
-from jaxrbf.smooth.scale import least_scale, scale_step, scale_sums
+from jaxrbf.smooth.scale import scale_step, scale_sums
 from jaxrbf.smooth.system import penalised_gram, with_constant
 from jaxrbf.smooth.tables import Basis, Places
 from jaxrbf.smooth.terms import Terms
@@ -55,7 +54,7 @@ class Solvers(NamedTuple):
 
 def row_sums(sample: Sample, rows: Weighing, fit: Tables, loss: str, varies: Array, testing: Array) -> Sums:
     """For `testing` whether the noise varies, the sides are taken in the typical scale."""
-    return total(sample, rows, fit, loss, _sums, sample.tied, varies, testing)
+    return total(sample, rows, fit, loss, _sums, sample.response.tied, varies, testing)
 
 
 def _sums(rows: Weighing, fit: Tables, loss: str, tied: Array, varies: Array, testing: Array) -> Sums:
@@ -129,12 +128,12 @@ class Equations(NamedTuple):
         doubt = (design * (curves @ design)).sum(axis=0) / (information * rows.noise**2)
         return Solvers(curves, noise, slope, doubt), curves @ (design @ (weight * rows.fitted))
 
-    def gradient(self, point: Point, sums: Sums, controls: Controls, loss: str) -> Point:
+    def gradient(self, point: Point, sums: Sums, sample: Sample, controls: Controls, loss: str) -> Point:
         """In the coefficients it is in the units of y, and in the log of the scale it is the step itself."""
         ops, varies = backend(point.log_scale), self.plan.varies
         xp = ops.xp
         growth = scale_step(sums.scale, self.spent, loss != "squared")
-        growth = xp.maximum(growth, math.log(least_scale(controls.tol.dtype)) - point.log_scale)
+        growth = xp.maximum(growth, xp.log(sample.response.least_scale) - point.log_scale)
         if controls.scale is not None:
             growth = xp.where(self.plan.shed, xp.log(controls.scale) - point.log_scale, growth)
         return Point(

@@ -23,8 +23,8 @@ def slack(
 ) -> Float[Array, "terms nodes"]:
     """What is added to the scale along a feature, so that its rows pull the curve up and are not listed.
 
-    It is the feature's height at first, and is taken back as the residuals under it shrink, until it `holds`:
-    a curve that cannot quite follow would otherwise climb and fall for ever.
+    It is the feature's height at first, and is taken back as the residuals under it shrink. In the end it
+    `holds`: a curve that cannot quite follow would otherwise climb and fall for ever.
     """
     ops, count, nodes = backend(fit.scale), rows.block.count, terms.nodes
     xp, reach = ops.xp, nodes // _NEARBY

@@ -11,9 +11,10 @@ from jaxrbf.runtime.backends import Array, backend, leafwise
 from jaxrbf.runtime.blocks import over_blocks, to_device
 from jaxrbf.smooth.curves import Curves, Tabulated
 from jaxrbf.smooth.derivatives import differentiable
-from jaxrbf.smooth.descent import Descent, State
+from jaxrbf.smooth.descent import ROUGH, Descent, State
 from jaxrbf.smooth.far_rows import far_rows_agree, without_far_rows
 from jaxrbf.smooth.pilot import draw, pilot_size
+from jaxrbf.smooth.repeats import copies
 from jaxrbf.smooth.sample import Block, Layout, Sample, gather, lay_out, place, place_all, under
 from jaxrbf.smooth.start import start
 from jaxrbf.smooth.terms import Terms, terms_of
@@ -36,9 +37,12 @@ def solve(
     controls = controls._replace(scale=None if controls.scale is None else controls.scale / layout.spread)
     if (size := pilot_size(len(rows.y), terms)) < len(rows.y):
         blocks = place_all(rows, layout, axes.nodes[:, :1])
-        few = draw(*ops.constant((rows, blocks)), terms.nodes, size)
+        few = draw(ops.constant(rows), ops.constant(blocks), terms.nodes, size)
     pilot = place(few, axes.nodes, layout.centre, layout.spread)
-    sample, state, trusted = _on_pilot(pilot, layout, share, controls, terms, loss)
+    repeats = copies(blocks or [pilot])
+    pilot = pilot if blocks else pilot._replace(count=pilot.count / repeats)
+    early = controls._replace(tol=ops.xp.maximum(controls.tol, ROUGH)) if blocks else controls
+    sample, state, trusted = _on_pilot(pilot, layout, share, early, terms, loss)
 
     if blocks:
         warp = state.fit.warp
@@ -47,13 +51,14 @@ def solve(
             if ops.xp is not np or warp.any():
                 blocks.clear()
                 blocks = place_all(rows, layout, axes.nodes)
+        blocks = [block._replace(count=block.count / repeats) for block in blocks]
         if any(term.pivots for term in terms):
             blocks = [without_far_rows(block, trusted) for block in blocks]
         pilot = sample.pilot._replace(places=leafwise(lambda leaf: leaf[None], pilot.under(warp)))
-        sample = gather(to_device(blocks, len(terms)) if on_device else blocks, pilot, axes, layout.tied)
-        way = Descent(ops.constant(sample), terms, *ops.constant((share, controls)), loss)
+        sample = gather(to_device(blocks, len(terms)) if on_device else blocks, pilot, axes, layout.response)
+        way = Descent(sample, terms, share, controls, loss)
         state = way.run(way.reopened(state))
-    return _solution(state, sample, layout, trusted, share, controls, terms, loss)
+    return _solution(state, sample, layout, trusted, repeats, share, controls, terms, loss)
 
 
 def _on_pilot(
@@ -63,26 +68,25 @@ def _on_pilot(
     ops, robust = backend(pilot.y), loss != "squared"
     xp, nobody = ops.xp, ops.xp.zeros(len(terms), bool)
 
-    def descent(sample: Sample) -> Descent:
-        return Descent(ops.constant(sample), terms, *ops.constant((share, controls)), loss)
-
     def fitted(sample: Sample) -> State:
-        way = descent(sample)
+        way = Descent(sample, terms, share, controls, loss)
         return way.run(way.first(*start(way.sample, terms, robust)))
 
     if not robust or not any(term.pivots for term in terms):
-        sample = gather([], pilot, layout.axes, layout.tied)
+        sample = gather([], pilot, layout.axes, layout.response)
         return sample, fitted(sample), nobody
 
     def sample_of(trusted: Array) -> Sample:
-        return gather([], without_far_rows(pilot, trusted), layout.axes, layout.tied)
+        return gather([], without_far_rows(pilot, trusted), layout.axes, layout.response)
 
     def attempt(last: _Attempt) -> _Attempt:
         state = fitted(sample_of(last.trusted))
         agree = far_rows_agree(ops.constant(pilot), state.fit, loss) & (last.left == 2)
         return _Attempt(state, last.trusted | agree, xp.where(agree.any(), 1, 0))
 
-    blank = descent(sample_of(nobody)).first(0 * layout.axes.rank[:, 0], layout.spread)
+    blank = Descent(sample_of(nobody), terms, share, controls, loss).first(
+        0 * layout.axes.rank[:, 0], layout.spread
+    )
     state, trusted, _ = ops.while_loop(
         lambda last: last.left > 0, attempt, _Attempt(blank, nobody, xp.asarray(2))
     )
@@ -94,6 +98,7 @@ def _solution(
     sample: Sample,
     layout: Layout,
     trusted: Array,
+    repeats: Array,
     share: Array | None,
     controls: Controls,
     terms: Terms,
@@ -109,14 +114,15 @@ def _solution(
     counts = over_blocks(_counts, sample.blocks or [sample.pilot], shape.warp, nodes=terms.nodes)
     means = (counts * fit.curves).sum(axis=1) / sample.count
     values = layout.spread * (fit.curves - means[:, None])
-    scores = state.round.scores * (share is None)
     curves = Curves(
         table=Tabulated(axes.nodes, values, axes.nodes, fit.log_noise, layout.spread * fit.slack),
         axes=axes,
         density=density,
         stranded=layout.stranded * ~trusted,
         trusted=trusted,
-        narrowest=terms.each(lambda term, *own: term.is_coarse(*own), axes, shape, density, scores),
+        repeats=repeats,
+        narrowest=state.round.coarse,
+        grows=state.round.grows,
     )
     return Solution(
         intercept=layout.centre + layout.spread * means.sum(),

@@ -22,13 +22,14 @@ _SLOPE = 1.35  # of the log of the mean loss in the log of the scale, at the nor
 _PRIOR_ROWS = 4.0  # every group has so many more rows of typical noise
 _LEVEL = 0.005  # the chance of taking constant noise for varying
 _QUIETER = 0.7  # the variance of the lesser of two equal normal variables, over that of one
+_AGREEING = 1.75  # standard errors
 _TRIFLE = 0.04  # a spread of the log of the noise that does not matter
 
 
 def side_sums(
     places: Places, u: Float[Array, "rows"], count: Array, nodes: int
 ) -> Float[Array, "3 2 terms nodes"]:
-    """The rows, their loss and its square, below and above. A row fades out near 0, where it changes sides."""
+    """The rows, their loss and its square, below and above. A row fades out where it changes sides."""
     size, loss = abs(u), TUKEY.rho(u, _TUNING)
     return places.tally(nodes, u > 0, 2, count * size / (size + 0.05), count * loss, count * loss**2)
 
@@ -55,7 +56,7 @@ class Noise(NamedTuple):
     def gradient(
         self, sums: Array, coefficients: Array, varies: Bool[Array, "terms"]
     ) -> Float[Array, "groups"]:
-        log = backend(sums).xp.log(self._quieter(sums)[0]) / _SLOPE
+        log = backend(sums).xp.log(_quieter(*self._grouped(sums))[0]) / _SLOPE
         return (
             self.shares * self.centred(log) * varies[self.groups.owner] - self.groups.penalty * coefficients
         )
@@ -63,25 +64,41 @@ class Noise(NamedTuple):
     def test(self, sums: Array) -> Bool[Array, "terms"]:
         """Which terms' groups differ, from residuals in the typical scale."""
         xp, terms = backend(sums).xp, sums.shape[2]
-        level, rows, (total, mean, square) = self._quieter(sums)
+        grouped, whole = self._grouped(sums)
+        level, rows, (total, mean, square) = _quieter(grouped, whole)
+        variance = square - mean**2
+
+        def agree(rows: Array, _: Array, squares: Array) -> Array:
+            rows = rows + 1e-9
+            return (squares[0] / rows[0] - squares[1] / rows[1]) ** 2 < _AGREEING**2 * variance * (
+                1 / rows
+            ).sum(axis=0)
+
+        # Where nothing tells the sides apart, both are evidence.
+        both, (all_rows, loss, _) = agree(*grouped) & agree(*whole), grouped.sum(axis=1)
+        level, rows = xp.where(both, loss / (all_rows + 1e-9), level), xp.where(both, all_rows, rows)
         parts = xp.stack([rows * self.centred(level, rows) ** 2, rows > 0])
         between, groups = parts @ (self.groups.owner[:, None] == np.arange(terms)).astype(parts.dtype)
         freedom = xp.maximum(groups - 1, 1)
-        ratio = between / freedom / (_QUIETER * (square - mean**2) + 1e-30)
+        ratio = between / freedom / (_QUIETER * variance + 1e-30)
         # Wilson and Hilferty's cube root makes a chi-square normal.
         deviate = (xp.cbrt(ratio) - 1 + 2 / (9 * freedom)) * xp.sqrt(4.5 * freedom)
         return (deviate > -ndtri(_LEVEL / terms)) & (between > (_TRIFLE * _SLOPE * mean) ** 2 * total)
 
-    def _quieter(self, sums: Array) -> tuple[Array, Array, tuple[Array, ...]]:
-        """Each group's mean loss on its quieter side, and the rows there. Then the moments of all rows' side."""
-        xp, grouped = backend(sums).xp, self.groups.project(sums)
-        whole = grouped @ (self.groups.owner == 0).astype(grouped.dtype) + 1e-9
-        total, loss, square = xp.where(
-            whole[1, 0] * whole[0, 1] < whole[1, 1] * whole[0, 0], whole[:, 0], whole[:, 1]
-        )
-        below, above = (grouped[1] + _PRIOR_ROWS / 2 * loss / total) / (grouped[0] + _PRIOR_ROWS / 2)
-        rows = xp.where(below < above, grouped[0, 0], grouped[0, 1])
-        return xp.minimum(below, above), rows, (total, loss / total, square / total)
+    def _grouped(self, sums: Array) -> tuple[Float[Array, "3 2 groups"], Float[Array, "3 2"]]:
+        grouped = self.groups.project(sums)
+        return grouped, grouped @ (self.groups.owner == 0).astype(grouped.dtype) + 1e-9
+
+
+def _quieter(grouped: Array, whole: Array) -> tuple[Array, Array, tuple[Array, ...]]:
+    """Each group's mean loss on its quieter side, and the rows there. Then the same of all rows."""
+    xp = backend(whole).xp
+    total, loss, square = xp.where(
+        whole[1, 0] / whole[0, 0] < whole[1, 1] / whole[0, 1], whole[:, 0], whole[:, 1]
+    )
+    below, above = (grouped[1] + _PRIOR_ROWS / 2 * loss / total) / (grouped[0] + _PRIOR_ROWS / 2)
+    rows = xp.where(below < above, grouped[0, 0], grouped[0, 1])
+    return xp.minimum(below, above), rows, (total, loss / total, square / total)
 
 
 def noise_of(sample: Sample, terms: Terms, warp: Int[Array, "terms"]) -> Noise:

@@ -7,17 +7,15 @@ from jaxrbf.runtime.threads import in_threads
 from jaxrbf.smooth.sample import Block
 from jaxrbf.smooth.terms import Terms
 
-_LEAST, _MOST, _SHARE = 2048, 8192, 64
-_PER_TERM, _PER_GROUP = 48, 16  # rows
+_LEAST, _MOST, _SHARE = 2048, 8192, 8
+_PER_FUNCTION, _PER_TERM, _PER_GROUP = 16, 48, 16  # rows
 FEW_ROWS = 5120  # up to which a fit needs no sample
 
 
 def pilot_size(rows: int, terms: Terms) -> int:
     """All of the rows, unless a sample of at most half will do."""
-    size = max(
-        min(max(rows // _SHARE, _LEAST), _MOST),
-        sum(_PER_TERM + _PER_GROUP * term.group_count for term in terms),
-    )
+    size = min(max(rows // _SHARE, _LEAST), _PER_FUNCTION * sum(term.size for term in terms), _MOST)
+    size = max(size, _LEAST, sum(_PER_TERM + _PER_GROUP * term.group_count for term in terms))
     return size if max(2 * size, FEW_ROWS) < rows else rows
 
 

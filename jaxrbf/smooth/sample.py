@@ -18,6 +18,13 @@ from jaxrbf.smooth.terms.term import Axis, Term
 _TIED = (0.3, 0.9)  # a value of y with a share in this range is a floor or a code, and no guide to the scale
 
 
+class Response(NamedTuple):
+    """What y's own values say of the scale, in standard units."""
+
+    tied: Float[Array, ""]  # a value that it ignores, or NaN
+    least_scale: Float[Array, ""]
+
+
 class Layout(NamedTuple):
     """It is a step function of the weights, and has no derivative."""
 
@@ -25,7 +32,7 @@ class Layout(NamedTuple):
     stranded: Float[Array, "terms"]  # rows so far from all others that nothing checks them
     centre: Float[Array, ""]  # y = centre + spread * standard y
     spread: Float[Array, ""]
-    tied: Float[Array, ""]  # the standard y that the scale ignores, or NaN
+    response: Response
 
 
 class Block(NamedTuple):
@@ -61,7 +68,7 @@ class Sample(NamedTuple):
     axes: Axis
     density: Float[Array, "terms warps nodes"]  # each node's share of the mass
     count: Float[Array, ""]  # type: ignore[assignment]
-    tied: Float[Array, ""]
+    response: Response
 
 
 def lay_out(rows: Rows, terms: Terms, robust: bool) -> Layout:
@@ -79,11 +86,12 @@ def lay_out(rows: Rows, terms: Terms, robust: bool) -> Layout:
         return term.lay_out(supported if robust and term.pivots else column), stranded
 
     of_x, of_y = (leafwise(itemgetter(part), columns) for part in (slice(-1), -1))
-    return Layout(*terms.each(axis, of_x), *_units(of_y, y, count))
+    axes, stranded = terms.each(axis, of_x)
+    return Layout(axes, stranded, *_units(of_y, y, count, robust))
 
 
-def _units(of_y: Distribution, y: Array, count: Array) -> tuple[Array, Array, Array]:
-    """The median; the shortest span that holds half of the rows or, under heavy ties, more; and a tie."""
+def _units(of_y: Distribution, y: Array, count: Array, robust: bool) -> tuple[Array, Array, Response]:
+    """The median; the shortest span that holds half of the rows or, under heavy ties, more; and the rest."""
     xp, quantiles = backend(y).xp, of_y.quantiles
     marks, half = xp.concatenate([of_y.least, quantiles, of_y.greatest]), len(quantiles) // 2
     spans = marks[half:] - marks[:-half]
@@ -91,11 +99,10 @@ def _units(of_y: Distribution, y: Array, count: Array) -> tuple[Array, Array, Ar
     centre, spread = quantiles[half], xp.where(shortest < xp.inf, shortest, 1)
     commonest = quantiles[(quantiles == quantiles[:, None]).sum(axis=1).argmax()]
     share = count @ (y == commonest) / of_y.count[0]
-    return (
-        centre,
-        spread,
-        xp.where((share > _TIED[0]) & (share < _TIED[1]), (commonest - centre) / spread, xp.nan),
-    )
+    tied = xp.where((share > _TIED[0]) & (share < _TIED[1]), (commonest - centre) / spread, xp.nan)
+    # Rounding to a lattice is noise of this size, though a flexible curve could hide it from most rows.
+    least = xp.maximum(robust * of_y.step[0] / spread / 12**0.5, xp.finfo(y.dtype).eps ** 0.6)
+    return centre, spread, Response(tied, least)
 
 
 def place(rows: Rows, nodes: Float[Array, "terms warps nodes"], centre: Array, spread: Array) -> Block:
@@ -120,9 +127,9 @@ def place_all(rows: Rows, layout: Layout, nodes: Float[Array, "terms warps nodes
     )
 
 
-def gather(blocks: list[Block], pilot: Block, axes: Axis, tied: Array) -> Sample:
+def gather(blocks: list[Block], pilot: Block, axes: Axis, response: Response) -> Sample:
     masses, count = over_blocks(_masses, blocks or [pilot], nodes=axes.nodes.shape[-1])
-    return Sample(blocks, pilot, axes, masses.swapaxes(0, 1) / masses[0, 0].sum(), count, tied)
+    return Sample(blocks, pilot, axes, masses.swapaxes(0, 1) / masses[0, 0].sum(), count, response)
 
 
 def _masses(block: Block, nodes: int) -> tuple[Array, Array]:

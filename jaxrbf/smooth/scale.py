@@ -3,9 +3,6 @@
 Outliers have no weight in it, so they do not inflate it as they do a MAD.
 """
 
-from typing import Any
-
-import numpy as np
 from jaxtyping import Float
 
 from jaxrbf.robust.losses import TUKEY, normal_mean, stiffness
@@ -13,11 +10,6 @@ from jaxrbf.runtime.backends import Array, backend
 
 _CORE = 3.0
 _VARIANCE = stiffness(TUKEY, _CORE) / normal_mean(lambda u: TUKEY.weight(u, _CORE))
-
-
-def least_scale(dtype: Any) -> float:
-    """In standard units. Below it, residuals are rounding."""
-    return float(np.finfo(dtype).eps) ** 0.6
 
 
 def scale_sums(u: Float[Array, "rows"], mass: Float[Array, "rows"], robust: bool) -> tuple[Array, ...]:

@@ -8,7 +8,6 @@ from jaxtyping import Float, Int
 from jaxrbf.robust.losses import BREAKDOWN_TUNING, TUKEY
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.sample import Sample, under
-from jaxrbf.smooth.scale import least_scale
 from jaxrbf.smooth.system import penalised_gram, with_constant
 from jaxrbf.smooth.terms import Terms
 
@@ -38,7 +37,7 @@ def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Float[Array, "ter
     basis = basis.in_use()
     design = basis.design(block.under(-1))
     mass = block.mass / block.mass.sum()
-    informative = mass * (block.y != sample.tied)
+    informative = mass * (block.y != sample.response.tied)
     informative = informative / informative.sum()
     levels = xp.asarray(_LEVELS if robust else _LEVELS[:1], dtype)[:, None]
     spent = ((basis.penalty < 1) & basis.functions.any(axis=1)).sum().astype(dtype) / sample.count
@@ -47,7 +46,7 @@ def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Float[Array, "ter
     def step(now: _Starts) -> _Starts:
         residual, convex = block.y - now.coefficients @ design, now.steps < _CONVEX_STEPS
         mean_loss = TUKEY.rho(residual / now.scale, BREAKDOWN_TUNING) @ informative
-        scale = xp.maximum(now.scale * (mean_loss[:, None] / share).clip(0.1, 4), least_scale(dtype))
+        scale = xp.maximum(now.scale * (mean_loss[:, None] / share).clip(0.1, 4), sample.response.least_scale)
         u = residual / scale
         tilted = xp.where(u > 0, levels, 1 - levels) / xp.maximum(abs(u), _ROUNDED)
         weight = mass * (

@@ -88,11 +88,12 @@ def test_an_exact_plane_with_one_bad_row(bandwidth):
     [lambda x: np.exp(-(((x - 0.5) / 0.03) ** 2)), lambda x: np.log(x + 0.01) / 4, lambda x: np.abs(x - 0.3)],
     ids=["peak", "steep end", "kink"],
 )
+@pytest.mark.filterwarnings("ignore:The curve of")
 def test_a_sharp_feature_without_noise_is_followed(curve, seed):
     x, y, truth = one_curve(curve, 1e-4, seed)
-    fit = jaxrbf.backfit(x, y)
-    assert np.abs(fit.fitted - truth).max() < 0.05
-    assert np.mean(np.abs(y - fit.fitted) > 3 * fit.noise_scale(x)) < 0.01
+    model = jaxrbf.AdditiveRegressor().fit(x, y)
+    assert np.abs(model.fitted_ - truth).max() < 0.05
+    assert model.is_outlier().mean() < 0.01
 
 
 def test_the_estimator_refines_its_basis_for_a_narrow_peak_and_still_finds_outliers():

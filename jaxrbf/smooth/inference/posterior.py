@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxrbf.data.inputs import Problem
+from jaxrbf.data.problem import Rows
 from jaxrbf.runtime.backends import leafwise
 from jaxrbf.runtime.threads import one_blas_thread
 from jaxrbf.smooth.inference.significance import p_value
@@ -32,7 +33,8 @@ def infer(problem: Problem, solution: Any) -> Uncertainty:
     uneven = table.log_noise.any() | slack.any()
     fit = Tables(curves, table.log_noise, slack, uneven, 1.0, 0, float(controls.tuning))
     with np.errstate(over="ignore"):
-        rows = problem.rows._replace(y=(problem.rows.y - solution.intercept) / scale)
+        (x, y, count, prob), repeats = problem.rows, solution.curves.repeats
+        rows = Rows(x, (y - solution.intercept) / scale, count / repeats, prob / repeats)
     sums = row_sums(rows, table.nodes, fit, solution.curves.trusted, basis, settings.loss)
     owner = np.r_[-1, basis.owner[1:]]
 

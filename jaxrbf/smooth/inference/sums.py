@@ -1,4 +1,4 @@
-"""The sums over the rows that the covariance needs. Many rows are binned, so their cost is free of the basis."""
+"""The sums over the rows that the covariance needs. Many are binned, whatever the size of the basis."""
 
 from functools import partial, reduce
 from itertools import combinations_with_replacement, product
@@ -52,7 +52,9 @@ def row_sums(
         return Sums(
             means=project(block.count),
             gram=(gram := _gram(basis, places, weight)),
-            meat=gram if np.all(own.prob == 1) else _gram(basis, places, weight / own.prob),
+            meat=gram / own.prob[0]
+            if np.all(own.prob == own.prob[0])
+            else _gram(basis, places, weight / own.prob),
             signal=project(weight * weighing.fitted),
             score=project(weighing.score),
             information=weighing.information.sum(),

@@ -160,7 +160,7 @@ def _reach(shape: Shape, stretches: Float[Array, "terms stretches"]) -> Float[Ar
 
 
 def _in_use(axis: Axis, shape: Shape, reach: Array, size: int, degrees: tuple[int, ...]) -> Functions:
-    """The excess stands in the constant's place. The last wave fades in, so a fit is continuous in `reach`."""
+    """The excess stands in the constant's place. The last wave fades in, to keep the fit continuous."""
     xp, dtype = backend(axis.nodes).xp, axis.nodes.dtype
     index, degree = np.arange(1, size, dtype=dtype), shape.degree.astype(dtype)[:, None]
     tables = xp.asarray(waves(size, axis.nodes.shape[1], degrees)[:, 1:], dtype)

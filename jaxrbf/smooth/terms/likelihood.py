@@ -37,15 +37,12 @@ def _ladder(size: int, nodes: int, degrees: tuple[int, ...], warps: int, dtype: 
     warp = np.arange(warps)[:, None, None, None]
     grid = np.broadcast_arrays(np.minimum(cutoff(degree, cutoffs + 1e-9), WIDE), degree, warp)
     parts = waves(size, nodes, degrees), (wave > 0) * np.maximum(wave, 1) ** -power, cutoffs**power
-    return _Ladder(
-        *(part.astype(dtype) for part in (*parts, (_POWER_COST * degree + _WARP_COST * warp)[..., 0])),
-        Shape(
-            *(
-                np.append(a, b).astype(c)
-                for a, b, c in zip((WIDE, 0, 0), grid, (dtype, "i4", "i4"), strict=True)
-            )
-        ),
+    functions, priors, gains = (part.astype(dtype) for part in parts)
+    charges = (_POWER_COST * degree + _WARP_COST * warp)[..., 0].astype(dtype)
+    shapes = (
+        np.append(a, b).astype(c) for a, b, c in zip((WIDE, 0, 0), grid, (dtype, "i4", "i4"), strict=True)
     )
+    return _Ladder(functions, priors, gains, charges, Shape(*shapes))
 
 
 def likeliest(

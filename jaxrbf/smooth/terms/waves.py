@@ -45,11 +45,9 @@ def wave_products(diagonal: Array, beside: Array, size: int, degrees: tuple[int,
 @lru_cache(maxsize=16)
 def _moments(size: int, nodes: int, degrees: tuple[int, ...], dtype: Any) -> tuple[Any, ...]:
     circle = np.cos(np.pi / 2 * np.arange(4 * nodes - 4) / (nodes - 1)).astype(dtype)
-    places = (
-        np.arange(2 * nodes, dtype=np.int32).reshape(-1, 2).T
-    )  # the nodes, and the midpoints between them
+    places: Any = np.arange(2 * nodes, dtype=np.int32).reshape(-1, 2).T  # the nodes, and their midpoints
     cosines = circle[places[..., None] * np.arange(2 * size, dtype=np.int32) & (len(circle) - 1)]
-    degree = np.array(degrees, np.int32)[:, None, None]
+    degree: Any = np.array(degrees, np.int32)[:, None, None]
     wave = np.arange(max(degrees) + 1, size, dtype=np.int32) - degree
     apart, together, sign = abs(wave - wave.mT), wave + wave.mT, ((-1) ** degree).astype(dtype)
     index = apart, together, 2 * size + apart, 2 * size + together

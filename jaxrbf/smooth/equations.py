@@ -63,14 +63,14 @@ def _sums(rows: Weighing, fit: Tables, loss: str, tied: Array, varies: Array, te
     information, *scale = ops.sums(
         rows.information, *scale_sums(u, block.mass * (block.y != tied), loss != "squared")
     )
-    sides = ops.cond(
-        varies | testing,
-        lambda: side_sums(
-            rows.places, rows.judged * ops.xp.where(testing, rows.noise, 1), block.count, nodes
-        ),
-        lambda: ops.xp.zeros((3, 2, *fit.curves.shape), u.dtype),
-    )
-    return Sums(rows.places.bin(nodes, rows.score), information, tuple(scale), sides)
+
+    def sides() -> Array:
+        """Rows with slack are misfitted, and say nothing of the noise."""
+        count = block.count * (1 - rows.slack / fit.scale).clip(0, 1)
+        return side_sums(rows.places, ops.xp.where(testing, u * rows.noise, u), count, nodes)
+
+    by_side = ops.cond(varies | testing, sides, lambda: ops.xp.zeros((3, 2, *fit.curves.shape), u.dtype))
+    return Sums(rows.places.bin(nodes, rows.score), information, tuple(scale), by_side)
 
 
 class Equations(NamedTuple):

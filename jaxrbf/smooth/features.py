@@ -14,7 +14,8 @@ _RUNS, _CLASSES, _STEP = (
     192,
     0.125,
 )  # the logs of far residuals' sizes are counted in classes of this width
-_NEARBY, _KEPT = 64, 1.5  # slack stays at this multiple of the mean excess within 1/64 of the range
+_NEARBY, _KEPT = 64, 1.5  # slack stays at this multiple of the excess within 1/64 of the range
+_TRIFLE = 0.25  # scales
 _QUANTILES = (0.08, 0.75)
 
 
@@ -31,11 +32,14 @@ def slack(
 
     def still_needed() -> Array:
         own = rows.places.within().each(fit.slack)
-        sizes = xp.where(holds, own, _KEPT * (xp.minimum(abs(rows.residual), own) - fit.scale))
-        through = ops.running_sum(places.within().sums(nodes, count * sizes, count))
+        sizes = xp.where(
+            holds, own, _KEPT * xp.maximum(xp.minimum(abs(rows.residual), own) - fit.scale * rows.noise, 0)
+        )
+        through = ops.running_sum(places.within().sums(nodes, count * sizes**2, count))
         ends = np.clip(np.arange(nodes) + np.array([[reach], [-reach - 1]]), -1, nodes - 1)
         total, near = through[..., ends[0]] - through[..., ends[1]] * (ends[1] >= 0)
-        return total / (near + 1e-3)
+        size = xp.sqrt(abs(total) / (near + 1e-3))
+        return xp.where(size > _TRIFLE * fit.scale, size, 0)
 
     kept = ops.cond(fit.slack.any(), still_needed, lambda: fit.slack)
     return xp.maximum(_heights(terms, rows, places, fit.scale), kept)

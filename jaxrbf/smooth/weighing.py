@@ -34,6 +34,7 @@ class Weighing(NamedTuple):
     fitted: Float[Array, "rows"]
     residual: Float[Array, "rows"]
     noise: Float[Array, "rows"]  # over the typical one
+    slack: Float[Array, "rows"]
     judged: Float[Array, "rows"]  # the residual over its own scale, slack included
     information: Float[Array, "rows"]  # mass / noise^2
     weight: Float[Array, "rows"]  # psi(u) / u
@@ -65,12 +66,14 @@ def weigh(block: Block, fit: Tables, loss: str) -> Weighing:
     fitted = components.sum(axis=0)
     residual = block.y - fitted
 
-    def uneven() -> tuple[Array, Array, Array]:
+    def uneven() -> tuple[Array, ...]:
         noise, slack = noise_and_slack(places, fit.log_noise, fit.slack)
-        return noise, residual / (fit.scale * noise + slack), block.mass / noise**2
+        return noise, slack, residual / (fit.scale * noise + slack), block.mass / noise**2
 
-    noise, judged, information = ops.cond(
-        fit.uneven, uneven, lambda: (ops.xp.ones_like(residual), residual / fit.scale, block.mass)
+    noise, slack, judged, information = ops.cond(
+        fit.uneven,
+        uneven,
+        lambda: (ops.xp.ones_like(residual), ops.xp.zeros_like(residual), residual / fit.scale, block.mass),
     )
     weight = LOSSES[loss].weight(judged, fit.tuning)
     return Weighing(
@@ -80,6 +83,7 @@ def weigh(block: Block, fit: Tables, loss: str) -> Weighing:
         fitted,
         residual,
         noise,
+        slack,
         judged,
         information,
         weight,

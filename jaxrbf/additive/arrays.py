@@ -77,7 +77,9 @@ def backfit(
     problem = padded_problem(x, y, Options(**options), sample_weight, prob, dtype)
     solution = solve_problem(problem, bandwidth, "jax")
     if isinstance(solution.scale, np.ndarray | np.generic):
-        solution = jax.device_put(solution)
+        solution = jax.tree.map(
+            lambda a: jnp.asarray(a, problem.rows.y.dtype if a.dtype.kind == "f" else None), solution
+        )
     intercept, components, fitted = compiled(
         _at_rows, solution, problem.rows.x, problem.y_origin, problem.missing
     )

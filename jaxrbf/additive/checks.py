@@ -73,10 +73,15 @@ def check_sample(sample: Sample, options: Options) -> None:
 
 
 def check_solution(sample: Sample, solution: Solution, options: Options) -> None:
+    if options.method == "smooth" and not np.isfinite(solution.scale):
+        raise ValueError(
+            f"The fit of {sample.response!r} overflowed: correct its most extreme values, and the covariates'."
+        )
     if not solution.scale > 0:
         raise ValueError(
             f"The scale of {sample.response!r} collapsed to zero, because most rows are alone in their "
-            "windows, or tied with their neighbours: widen the bandwidths, give scale, or use method='smooth'."
+            "windows, or tied with their neighbours: "
+            "widen the bandwidths, give scale, or use method='smooth'."
         )
     if not solution.converged:
         warn(

@@ -62,15 +62,14 @@ class _OnDevice(list):
     pass
 
 
-def to_device(blocks: list[Any], width: int) -> list[Any]:
+def to_device(blocks: list[Any], width: int, dtype: Any) -> list[Any]:
     """NumPy's blocks, which are given up, as JAX's: longer, of one shape, and padded with zeros."""
     import jax
 
     from jaxrbf.runtime.mapping import on_cpu
 
     def join(*leaves: np.ndarray) -> Any:
-        joined = np.concatenate(leaves, axis=-1)
-        joined = joined.astype(np.int32) if joined.dtype.kind == "i" else joined
+        joined = np.concatenate(leaves, axis=-1, dtype=np.int32 if leaves[0].dtype.kind == "i" else dtype)
         return jax.device_put(
             np.pad(joined, [(0, 0)] * (joined.ndim - 1) + [(0, size * rows - joined.shape[-1])])
         )

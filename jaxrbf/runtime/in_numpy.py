@@ -68,7 +68,7 @@ def take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 
 def bin_sums(index: np.ndarray, columns: Sequence[np.ndarray], bins: int) -> np.ndarray:
-    """Columns x bins. Each column has the shape of `index`, or of its last axis. NumPy adds in float64."""
+    """Columns x bins. Each column has the shape of `index`, or of its last axis."""
     flat = index.ravel()
     whole = (
         part.ravel() if part.ndim == index.ndim else np.concatenate([part] * len(index)) for part in columns
@@ -77,8 +77,7 @@ def bin_sums(index: np.ndarray, columns: Sequence[np.ndarray], bins: int) -> np.
 
 
 def running_sum(values: np.ndarray) -> np.ndarray:
-    """Along the last axis. Accurate in float32 too."""
-    return np.cumsum(values, axis=-1, dtype=np.float64).astype(values.dtype, copy=False)
+    return np.cumsum(values, axis=-1)
 
 
 def running_max(values: np.ndarray) -> np.ndarray:

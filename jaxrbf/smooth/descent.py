@@ -57,7 +57,7 @@ class State(NamedTuple):
 
 
 class Descent:
-    """Without `share`, the bandwidths over the terms' widths, it chooses the smoothness. It has no derivative."""
+    """Without `share`, the bandwidths over the terms' widths, it chooses them. It has no derivative."""
 
     def __init__(
         self, sample: Sample, terms: Terms, share: Array | None, controls: Controls, loss: str

@@ -49,11 +49,23 @@ def _solve(
     """JAX compiles the whole of a small fit. Of a large one in NumPy's arrays it takes only the passes."""
     in_numpy = not traced and all(isinstance(part, np.ndarray) for part in problem.rows)
     if backend == "numpy" or (in_numpy and problem.size > FEW_ROWS):
+        # NumPy computes in float64. `tol` keeps the precision of the passes, which limits it.
+        on_device = problem.rows.y.dtype if backend == "jax" else None
+        rows, bandwidth, wide = leafwise(_in_float64, (problem.rows, bandwidth, controls))
         with np.errstate(over="ignore", under="ignore"):
-            rows, bandwidth, controls = leafwise(np.asarray, (problem.rows, bandwidth, controls))
-            return solve(rows, bandwidth, controls, settings, on_device=backend == "jax")
+            return solve(
+                rows,
+                bandwidth,
+                wide._replace(tol=controls.tol) if backend == "jax" else wide,
+                settings,
+                on_device,
+            )
     from jaxrbf.runtime.compiled import compiled
 
     return compiled(
         solve, problem.padded(padded_size(problem.size)).rows, bandwidth, controls, settings=settings
     )
+
+
+def _in_float64(values: Array) -> np.ndarray:
+    return np.asarray(values, np.float64 if values.dtype.kind == "f" else None)

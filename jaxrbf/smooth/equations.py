@@ -126,7 +126,10 @@ class Equations(NamedTuple):
             lambda: xp.zeros((groups, groups), self.noise.shares.dtype),
         )
         doubt = (design * (curves @ design)).sum(axis=0) / (information * rows.noise**2)
-        return Solvers(curves, noise, slope, doubt), curves @ (design @ (weight * rows.fitted))
+        # Solved twice, since an explicit inverse is inexact where functions repeat one another.
+        first = curves @ (design @ (weight * rows.fitted))
+        rest = design @ (weight * (rows.fitted - first @ design)) - self.basis.penalty * first
+        return Solvers(curves, noise, slope, doubt), first + curves @ rest
 
     def gradient(self, point: Point, sums: Sums, sample: Sample, controls: Controls, loss: str) -> Point:
         """In the coefficients it is in the units of y, and in the log of the scale it is the step itself."""

@@ -15,6 +15,7 @@ _RUNS, _CLASSES, _STEP = (
     0.125,
 )  # the logs of far residuals' sizes are counted in classes of this width
 _NEARBY, _KEPT = 64, 1.5  # slack stays at this multiple of the excess within 1/64 of the range
+_TAPER, _ATTACHED = 0.68, 4.5
 _TRIFLE = 0.25  # scales
 _QUANTILES = (0.08, 0.75)
 
@@ -62,7 +63,8 @@ def _heights(terms: Terms, rows: Weighing, places: Places, scale: Array) -> Floa
             axis=3
         )
         low, high = _FAR * xp.exp(_STEP * (classes.astype(u.dtype) + 0.5))
-        height = terms.each(lambda term, *own: term.is_feature(*own), low, high) * high * scale
+        # A peak or a steep end rises through residuals of every size. A bad batch jumps to its level.
+        height = ((low < _TAPER * high) | (low < _ATTACHED)) * high * scale
         return ops.take(height.ravel(), numbers) * (runs > 0)
 
     return ops.cond(runs.any(), heights, lambda: xp.zeros(runs.shape, u.dtype))

@@ -1,7 +1,7 @@
 """One fit of the default method at a fixed resolution, from rows to curves."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -27,9 +27,9 @@ class _Attempt(NamedTuple):
 
 
 def solve(
-    rows: Rows, bandwidth: Array | None, controls: Controls, settings: Settings, on_device: bool = False
+    rows: Rows, bandwidth: Array | None, controls: Controls, settings: Settings, on_device: Any = None
 ) -> Solution:
-    """With `on_device`, a caller in NumPy has JAX compile its passes over all the rows."""
+    """With a precision for `on_device`, a caller in NumPy has JAX compile its passes over all the rows."""
     ops, terms, loss = backend(rows.y), terms_of(settings), settings.loss
     layout = lay_out(rows, terms, robust=loss != "squared")
     axes, blocks, few = layout.axes, [], rows
@@ -38,7 +38,7 @@ def solve(
     if (size := pilot_size(len(rows.y), terms)) < len(rows.y):
         blocks = place_all(rows, layout, axes.nodes[:, :1])
         few = draw(ops.constant(rows), ops.constant(blocks), terms.nodes, size)
-    pilot = place(few, axes.nodes, layout.centre, layout.spread)
+    pilot = place(few, axes.nodes, layout.centre, layout.spread, layout.limit)
     repeats = copies(blocks or [pilot])
     pilot = pilot if blocks else pilot._replace(count=pilot.count / repeats)
     early = controls._replace(tol=ops.xp.maximum(controls.tol, ROUGH)) if blocks else controls
@@ -55,7 +55,12 @@ def solve(
         if any(term.pivots for term in terms):
             blocks = [without_far_rows(block, trusted) for block in blocks]
         pilot = sample.pilot._replace(places=leafwise(lambda leaf: leaf[None], pilot.under(warp)))
-        sample = gather(to_device(blocks, len(terms)) if on_device else blocks, pilot, axes, layout.response)
+        sample = gather(
+            blocks if on_device is None else to_device(blocks, len(terms), on_device),
+            pilot,
+            axes,
+            layout.response,
+        )
         way = Descent(sample, terms, share, controls, loss)
         state = way.run(way.reopened(state))
     return _solution(state, sample, layout, trusted, repeats, share, controls, terms, loss)

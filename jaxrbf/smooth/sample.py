@@ -32,6 +32,7 @@ class Layout(NamedTuple):
     stranded: Float[Array, "terms"]  # rows so far from all others that nothing checks them
     centre: Float[Array, ""]  # y = centre + spread * standard y
     spread: Float[Array, ""]
+    limit: Float[Array, ""]  # of standard y, and of a far row's place: beyond it, sums would lose the rest
     response: Response
 
 
@@ -90,7 +91,7 @@ def lay_out(rows: Rows, terms: Terms, robust: bool) -> Layout:
     return Layout(axes, stranded, *_units(of_y, y, count, robust))
 
 
-def _units(of_y: Distribution, y: Array, count: Array, robust: bool) -> tuple[Array, Array, Response]:
+def _units(of_y: Distribution, y: Array, count: Array, robust: bool) -> tuple[Array, Array, Array, Response]:
     """The median; the shortest span that holds half of the rows or, under heavy ties, more; and the rest."""
     xp, quantiles = backend(y).xp, of_y.quantiles
     marks, half = xp.concatenate([of_y.least, quantiles, of_y.greatest]), len(quantiles) // 2
@@ -102,12 +103,15 @@ def _units(of_y: Distribution, y: Array, count: Array, robust: bool) -> tuple[Ar
     tied = xp.where((share > _TIED[0]) & (share < _TIED[1]), (commonest - centre) / spread, xp.nan)
     # Rounding to a lattice is noise of this size, though a flexible curve could hide it from most rows.
     least = xp.maximum(robust * of_y.step[0] / spread / 12**0.5, xp.finfo(y.dtype).eps ** 0.6)
-    return centre, spread, Response(tied, least)
+    info = xp.finfo(y.dtype)
+    limit = 0 * spread + (info.eps**-0.6 if robust else info.max**0.5 / 1e6)
+    return centre, spread, limit, Response(tied, least)
 
 
-def place(rows: Rows, nodes: Float[Array, "terms warps nodes"], centre: Array, spread: Array) -> Block:
+def place(
+    rows: Rows, nodes: Float[Array, "terms warps nodes"], centre: Array, spread: Array, limit: Array
+) -> Block:
     ops = backend(rows.y)
-    limit = ops.xp.finfo(rows.y.dtype).max ** 0.5 / 1e6
     y = ops.xp.where(rows.count > 0, ((rows.y - centre) / spread).clip(-limit, limit), 0)
     terms, warps, size = nodes.shape
     node, share = locate(
@@ -115,14 +119,21 @@ def place(rows: Rows, nodes: Float[Array, "terms warps nodes"], centre: Array, s
     )
     shape = warps, terms, len(y)
     node = node.reshape(shape) - (terms * size * np.arange(warps, dtype=node.dtype))[:, None, None]
-    return Block(y, rows.count, rows.count / rows.prob, Places(node, share.reshape(shape) * (rows.count > 0)))
+    return Block(
+        y,
+        rows.count,
+        rows.count / rows.prob,
+        Places(node, share.reshape(shape).clip(-limit, limit) * (rows.count > 0)),
+    )
 
 
 def place_all(rows: Rows, layout: Layout, nodes: Float[Array, "terms warps nodes"]) -> list[Block]:
     if backend(rows.y).xp is not np:
-        return [place(rows, nodes, layout.centre, layout.spread)]
+        return [place(rows, nodes, layout.centre, layout.spread, layout.limit)]
     return in_threads(
-        lambda part: place(leafwise(lambda leaf: leaf[part], rows), nodes, layout.centre, layout.spread),
+        lambda part: place(
+            leafwise(lambda leaf: leaf[part], rows), nodes, layout.centre, layout.spread, layout.limit
+        ),
         slices(*rows.x.shape),
     )
 

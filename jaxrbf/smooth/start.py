@@ -14,9 +14,6 @@ from jaxrbf.smooth.terms import Terms
 _LEVELS = (0.5, 0.25, 0.75)
 _CONVEX_STEPS, _STEPS = 5, 9
 _ROUNDED = 0.2  # scales, within which the quantiles' loss is a parabola
-_CLEARLY = 0.85  # an off-centre start must have at most this share of the central one's scale
-_ROWS_PER_FUNCTION = 8
-_EDGE_SHARE, _EDGE_ROWS, _EDGE_DISCOUNT = 0.1, 25, 5
 
 
 class _Starts(NamedTuple):
@@ -29,10 +26,11 @@ def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Float[Array, "ter
     """The curves under each term's last warp, and the scale."""
     ops, block = backend(sample.count), sample.pilot
     xp, dtype, last = ops.xp, block.y.dtype, np.full(len(terms), -1)
-    freedom = sample.count / (_ROWS_PER_FUNCTION * len(terms))
     density = under(sample.density, last)
     basis = with_constant(
-        terms.basis(lambda term, *own: term.stiff(*own, freedom), under(sample.axes, last), density)
+        terms.basis(
+            lambda term, *own: term.stiff(*own, sample.count, len(terms)), under(sample.axes, last), density
+        )
     )
     basis = basis.in_use()
     design = basis.design(block.under(-1))
@@ -59,5 +57,5 @@ def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Float[Array, "ter
 
     first = _Starts(xp.asarray(0), xp.zeros((len(levels), len(design)), dtype), xp.ones_like(levels) / 2)
     _, coefficients, scale = ops.while_loop(lambda now: now.steps < (_STEPS if robust else 1), step, first)
-    best = xp.where(levels == 0.5, _CLEARLY * scale, scale).argmin()
+    best = scale.argmin()
     return basis.tables(coefficients[best], len(terms)), scale[best, 0]

@@ -21,12 +21,12 @@ def with_constant(basis: Basis) -> Basis:
 def penalised_gram(
     design: Float[Array, "size rows"], weight: Float[Array, "*fits rows"], penalty: Float[Array, "*fits size"]
 ) -> Float[Array, "*fits size size"]:
-    """The weighted Gram matrix plus the penalty.
+    """The Gram matrix plus the penalty, for weights that add up to about 1.
 
     A ridge keeps it solvable where the rows say nothing. It steers the steps, not where they end.
     """
     xp, info = backend(design).xp, np.finfo(design.dtype)
     weighted = design * xp.sqrt(weight)[..., None, :]
     gram = weighted @ weighted.mT
-    ridge = info.eps**0.75 * xp.diagonal(gram, axis1=-2, axis2=-1) + info.tiny**0.8
+    ridge = info.eps**0.65 * (xp.diagonal(gram, axis1=-2, axis2=-1) + 1e-4)
     return gram + (penalty + ridge)[..., None] * xp.eye(len(design), dtype=design.dtype)

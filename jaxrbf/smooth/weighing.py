@@ -13,6 +13,7 @@ from jaxrbf.smooth.sample import Block, Sample
 from jaxrbf.smooth.tables import Places
 
 WIDEST = float(np.log(30))  # no row's noise is further than this from the typical one
+_MOST_DOUBT = 1e4  # so that a lone row cannot draw a curve to any distance
 
 
 class Tables(NamedTuple):
@@ -45,7 +46,7 @@ class Weighing(NamedTuple):
 
         Half of the fit's standard error counts, for under such doubt any weight at all wins the curve over.
         """
-        judged = self.judged / backend(doubt).xp.sqrt(1 + doubt * (1 - self.weight) / 4)
+        judged = self.judged / (1 + doubt.clip(0, _MOST_DOUBT) * (1 - self.weight) / 4) ** 0.5
         weight = LOSSES[loss].weight(judged, tuning)
         return self._replace(judged=judged, weight=weight, score=self.information * weight * self.residual)
 

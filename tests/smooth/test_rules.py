@@ -25,7 +25,7 @@ def error(model, truth):
 
 
 @seeds
-@pytest.mark.parametrize(("share", "scales"), [(0.45, -100), (0.45, 15), (0.35, 7), (0.25, 5)])
+@pytest.mark.parametrize(("share", "scales"), [(0.45, -100), (0.45, 15), (0.4, 7), (0.25, 5)])
 def test_one_sided_outliers(seed, share, scales):
     x, truth, errors = two_curves(seed)
     assert error(fit(x, truth + 0.3 * (errors + scales * (np.arange(500) < share * 500))), truth) < 0.1

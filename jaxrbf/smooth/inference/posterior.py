@@ -79,5 +79,7 @@ def _loose_basis(terms: Terms, solution: Any) -> Basis:
     """With each term's functions together, in the order of the terms."""
     curves = solution.curves
     shape = Shape(solution.bandwidth / curves.axes.width, solution.degree, 0 * solution.degree)
-    basis = terms.basis(lambda term, *own: term.loose(*own), curves.axes, shape, curves.density).in_use()
-    return with_constant(leafwise(itemgetter(np.argsort(basis.owner, kind="stable")), basis))
+    basis = terms.basis(lambda term, *own: term.loose(*own), curves.axes, shape, curves.density)
+    used = basis.functions.any(axis=1)
+    order = np.flatnonzero(used | ~np.isin(basis.owner, basis.owner[used]))  # every term keeps some
+    return with_constant(leafwise(itemgetter(order[np.argsort(basis.owner[order], kind="stable")]), basis))

@@ -41,7 +41,7 @@ def row_sums(
 
     def of_part(part: slice) -> Sums:
         own = leafwise(lambda leaf: leaf[part].astype(float), rows)
-        block = without_far_rows(place(own, nodes[:, None], 0, 1), trusted)
+        block = without_far_rows(place(own, nodes[:, None], 0, 1, 1e100), trusted)
         with np.errstate(over="ignore"):
             weighing = weigh(block, fit, loss)
         places, weight = weighing.places, weighing.information * weighing.weight

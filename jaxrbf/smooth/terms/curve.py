@@ -25,12 +25,11 @@ _MARGIN = 1 / 32  # the part of that at each end which is not compressed, so tha
 _FEW = 5
 _STRETCHES = 16
 _NEGLIGIBLE = 20  # a wave whose penalty is this many times its information is left out
-_START_SIZE, _START_CUTOFF = 8, 4.0
+_START_SIZE, _START_CUTOFF, _ROWS_PER_FUNCTION = 8, 4.0, 8
 _LOOSER, _LOOSEST, _TESTED = 0.7, 0.6, 16
 _CHANCE = 1e-3  # that noise passes for a run, or for a wave
 _RUN_ROWS, _AGREEING = 5, 0.85
 _DISSENT = 0.3  # about the entropy, per row, of the ways to place those that do not agree
-_TAPER, _ATTACHED = 0.68, 4.5
 
 
 class Curve(Term):
@@ -103,8 +102,14 @@ class Curve(Term):
             degree[:, 0] + passed.sum(axis=(1, 2)) / _STRETCHES, (axis.distinct - 1).astype(wave.dtype)
         )
 
-    def stiff(self, axis: Axis, density: Density, freedom: Float[Array, ""]) -> Functions:
-        share = cutoff(1, backend(density).xp.minimum(_START_CUTOFF, freedom)) + 0 * axis.width
+    def stiff(self, axis: Axis, density: Density, count: Array, terms: int) -> Functions:
+        """The excess would meet a few rows beyond a gap wherever they lie, so for them it is left out."""
+        xp, freedom = backend(density).xp, count / (_ROWS_PER_FUNCTION * terms)
+        ends = xp.minimum(
+            *((density * end).sum(axis=1) for end in (axis.excess < 1e-9, axis.excess > 1 - 1e-9))
+        )
+        axis = axis._replace(excess=axis.excess * (count * ends > self.few(count) + 0.5)[:, None])
+        share = cutoff(1, xp.minimum(_START_CUTOFF, freedom)) + 0 * axis.width
         first = self.given(share).warp
         return _in_use(axis, Shape(share, first + 1, first), _START_SIZE, _START_SIZE, (1,))
 
@@ -132,10 +137,6 @@ class Curve(Term):
             return (inside * ops.running_sum((inside & ~shifted(inside)).astype(sides.dtype))).astype("int32")
 
         return ops.cond(opens.any(), numbered, lambda: xp.zeros(opens.shape, "int32"))
-
-    def is_feature(self, low: Array, high: Array) -> Bool[Array, "terms runs"]:
-        """A peak or a steep end rises through residuals of every size. A bad batch jumps to its level."""
-        return (low < _TAPER * high) | (low < _ATTACHED)
 
     def is_coarse(self, axis: Axis, shape: Shape, density: Density, scores: Array) -> Bool[Array, "terms"]:
         """The bandwidth asks for more waves, or a fine one stands out in the scores."""

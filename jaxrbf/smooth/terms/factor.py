@@ -1,9 +1,9 @@
 """One effect for each level."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
-from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.runtime.backends import Array
 from jaxrbf.smooth.distribution import Distribution
 from jaxrbf.smooth.terms.term import Axis, Density, Functions, Shape, Term
 
@@ -28,8 +28,3 @@ class Factor(Term):
 
     def groups(self, axis: Axis) -> Float[Array, "terms groups nodes"]:
         return (axis.nodes[:, None] == np.arange(self.size)[:, None]).astype(axis.nodes.dtype)
-
-    def runs(self, sides: Float[Array, "terms 3 nodes"]) -> Int[Array, "terms nodes"]:
-        """A level whose rows are all far off on one side has merely been missed."""
-        missed = (sides[:, 0] == 0) & ((sides[:, 1] == 0) != (sides[:, 2] == 0))
-        return (missed * backend(sides).running_sum(missed.astype(sides.dtype))).astype("int32")

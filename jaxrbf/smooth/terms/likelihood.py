@@ -56,13 +56,13 @@ def likeliest(
         return xp.concatenate([flat[:, None], others.reshape(terms, -1)], axis=1)
 
     factor = _factor(ladder, axis.excess, tally, degrees)
-    squares = factor[..., -1:, :-1] ** 2 / variance  # terms x warps x degrees x 1 x functions
-    own, is_wave = squares[..., 2:], ladder.priors > 0
+    # Terms x warps x degrees x 1 x functions, without the excess and the constant, which all candidates share.
+    own, is_wave = factor[..., -1:, 2:-1] ** 2 / variance, ladder.priors > 0
     spread = 1 + ladder.gains * (pull * ladder.priors @ factor[..., 2:-1, 2:-1] ** 2 * is_wave)
-    explained = squares.sum(axis=-1)
+    explained = own.sum(axis=-1)
     most = explained.max(axis=(1, 2), keepdims=True) * (1 - 1e3 * xp.finfo(dtype).eps)  # beyond rounding
     missed = xp.maximum(most - explained, 0)
-    flat = missed[:, 0, 0, 0] + own[:, 0, 0, 0].sum(axis=1)
+    flat = missed[:, 0, 0, 0] + explained[:, 0, 0, 0]
     misfit = after_flat(flat, missed + (1 / spread @ (own * is_wave).mT)[..., 0])
     cost = after_flat(0 * flat, ladder.charges + xp.log(spread).sum(axis=-1))
 
@@ -78,7 +78,8 @@ def likeliest(
     loss = xp.where(allowed, cost + count * xp.where(known, profiled, rise), xp.inf)
     best = loss.argmin(axis=1)
     gain = xp.where(known, pick(loss, index) - pick(loss, best[:, None]), xp.inf)
-    return Shape(*(xp.asarray(part)[best] for part in shapes)), gain[:, 0]
+    share, degree, warp = (xp.asarray(part)[best] for part in shapes)
+    return Shape(share + 0 * flat, degree, warp), gain[:, 0]  # a factorisation that failed must show, as NaN
 
 
 def _factor(ladder: _Ladder, excess: Array, tally: Tally, degrees: tuple[int, ...]) -> Array:
@@ -98,11 +99,11 @@ def _factor(ladder: _Ladder, excess: Array, tally: Tally, degrees: tuple[int, ..
     weighted = diagonal * first + shifted(beside * first) + beside * xp.roll(first, -1, axis=-1)
     weighted = xp.concatenate([weighted, response], axis=3)
     corner, edge = weighted @ first.mT, weighted @ functions[:, lead:].mT
-    last = xp.full_like(corner[..., :1, :1], eps**-2)
+    last = xp.full_like(corner[..., :1, :1], np.finfo(functions.dtype).max / 4)
     rows = (
         (corner[..., :-1, :], edge[..., :-1, :], corner[..., -1:, :].mT),
         (edge[..., :-1, :].mT, rest, edge[..., -1:, :].mT),
         (corner[..., -1:, :], edge[..., -1:, :], last),
     )
     matrix = xp.concatenate([xp.concatenate(row, axis=-1) for row in rows], axis=-2)
-    return ops.cholesky(matrix + 1e3 * eps * np.eye(size + 2, dtype=functions.dtype))
+    return ops.cholesky(matrix + 100 * eps * np.eye(size + 2, dtype=functions.dtype))

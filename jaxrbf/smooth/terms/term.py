@@ -93,8 +93,8 @@ class Term(ABC):
         """The likeliest shape, and by how much it lowers -2 log likelihood."""
         return now, 0 * now.share
 
-    def stiff(self, axis: Axis, density: Density, freedom: Float[Array, ""]) -> Functions:
-        """A few functions for the start, with at most about `freedom` degrees of freedom."""
+    def stiff(self, axis: Axis, density: Density, count: Array, terms: int) -> Functions:
+        """A few functions for the start of a fit of so many rows and terms."""
         return self.functions(axis, self.given(axis.width), density)
 
     def loose(self, axis: Axis, shape: Shape, density: Density) -> Functions:
@@ -113,10 +113,6 @@ class Term(ABC):
         """
         return backend(sides).xp.zeros((len(sides), self.nodes), "int32")
 
-    def is_feature(self, low: Array, high: Array) -> Bool[Array, "terms runs"]:
-        """Whether a run belongs to the term, given a low and a high quantile of its residuals, in scales."""
-        return low <= high
-
     def is_coarse(self, axis: Axis, shape: Shape, density: Density, scores: Array) -> Bool[Array, "terms"]:
         """Whether more functions would show more. `scores` are binned, and their squares add up to 1."""
         return backend(scores).xp.zeros(len(scores), bool)
@@ -131,7 +127,7 @@ def smooth_ranks(points: Float[Array, "terms points"], quantiles: Float[Array, "
     """From 0 at the first point to 1 at the last, with no steps, which a curve would otherwise inherit."""
     xp, around = backend(points).xp, quantiles[:, _AROUND]
     spread = quantiles[:, -3:-2] - quantiles[:, 2:3]
-    local = xp.where(spread > 0, around[:, 1] - around[:, 0] + 0.02 * spread, 1)
+    local = xp.where(spread > 0, around[:, 1] - around[:, 0] + 0.02 * spread + 1e-15, 1)
     offset = points[:, None] - quantiles[..., None]
     ranks = (offset / xp.sqrt(local[..., None] ** 2 + offset**2)).sum(axis=1)
     return (ranks - ranks[:, :1]) / (ranks[:, -1:] - ranks[:, :1])

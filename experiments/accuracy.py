@@ -5,7 +5,7 @@ import pandas as pd
 
 import jaxrbf
 from experiments.benchmarks.harness import has_r, print_table, run_r
-from experiments.designs import FURTHER, MAIN, Sample, draw
+from experiments.designs import FRESH, MAIN, Sample, draw
 
 REPLICATES = 16
 
@@ -36,7 +36,7 @@ def compare(design: str) -> list[object]:
 
 def main() -> None:
     header = ["design", "jaxrbf", "mgcv scat", "ratio", "mgcv told the outliers", "ratio"]
-    print_table(header, map(compare, MAIN + FURTHER))
+    print_table(header, map(compare, FRESH + MAIN))
 
 
 if __name__ == "__main__":

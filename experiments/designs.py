@@ -1,6 +1,7 @@
 """Simulated additive data with a known truth.
 
-The main designs vary the contamination of one model. The further ones vary the model itself.
+The main designs vary the contamination of one model. The fresh ones vary the model itself, and had no part in
+the choice of the method's constants: whoever changes those should draw new ones.
 """
 
 from typing import NamedTuple
@@ -21,19 +22,23 @@ MAIN = (
     "wiggly",
     "ten_terms",
 )
-FURTHER = (
-    "normal_x",
-    "gamma_x",
-    "lognormal_x",
-    "hundred_rows",
-    "narrow_bump",
-    "low_noise",
-    "high_noise",
-    "cauchy",
-    "wild_outliers",
-    "straight",
-    "step",
-    "few_values",
+FRESH = (
+    "gentle",
+    "small",
+    "tiny",
+    "large",
+    "both_signs",
+    "low_35",
+    "laplace",
+    "t_3",
+    "fan",
+    "beta_x",
+    "exponential_x",
+    "whole_x",
+    "chirp",
+    "plateau",
+    "sparse",
+    "faint",
 )
 NOISE = 0.3
 
@@ -70,7 +75,7 @@ def draw(design: str, replicate: int, n: int | None = None, terms: int | None = 
     rng = np.random.default_rng(replicate)
     if design in MAIN:
         return _main(design, rng, n or 500, terms or (10 if design == "ten_terms" else 4))
-    return _further(design, rng, n or (100 if design == "hundred_rows" else 400))
+    return _fresh(design, rng, n or {"small": 120, "tiny": 60, "large": 3000}.get(design, 450))
 
 
 def _main(design: str, rng: np.random.Generator, n: int, terms: int) -> Sample:
@@ -88,29 +93,33 @@ def _main(design: str, rng: np.random.Generator, n: int, terms: int) -> Sample:
     return Sample(u, curves.sum(axis=1) + NOISE * errors + 4.5 * shifted, curves, shifted)
 
 
-def _further(design: str, rng: np.random.Generator, n: int) -> Sample:
-    x = rng.uniform(size=(n, 3))
-    if design == "few_values":
-        x = np.round(x * [11, 14, 40]) / [11, 14, 40]
-    a, b, c = x.T
-    curves = [np.tanh(8 * (a - 0.4)), np.cos(5 * b) * (1 + b) / 2, np.sqrt(c + 0.05)]
-    if design == "normal_x":
-        a, b, c = (x := rng.standard_normal((n, 3))).T
-        curves = [np.sin(1.5 * a), b**2 / 2, np.tanh(2 * c)]
-    elif design == "gamma_x":
-        a, b, c = (x := rng.gamma(2.0, size=(n, 3))).T
-        curves = [np.log(a + 0.2), np.sin(b), 0.4 * c]
-    elif design == "lognormal_x":
-        a, b, c = (x := rng.lognormal(size=(n, 3))).T
-        curves = [np.log(a), np.sqrt(b), 0.3 * c]
-    elif design == "narrow_bump":
-        curves[0] = 2 * np.exp(-0.5 * ((a - 0.6) / 0.035) ** 2)
-    elif design == "straight":
-        curves = [2 * a, -b, 0 * c]
-    elif design == "step":
-        curves[0] = 1.0 * (a > 0.45)
-    errors = rng.standard_cauchy(n) if design == "cauchy" else rng.standard_normal(n)
-    errors *= {"low_noise": 0.005, "high_noise": 1.0}.get(design, NOISE)
-    shifted = rng.uniform(size=n) < {"cauchy": 0, "wild_outliers": 0.15}.get(design, 0.05)
-    size = 10 ** rng.uniform(0.5, 4 if design == "wild_outliers" else 1, n) * rng.choice([-1, 1], n)
-    return Sample(x, sum(curves) + errors + size * shifted, np.column_stack(curves), shifted)
+def _fresh(design: str, rng: np.random.Generator, n: int) -> Sample:
+    """Three curves, noise 0.25, and 8% of the rows shifted by 2 to 6, unless the name says otherwise."""
+    x = rng.uniform(size=(n, 8 if design == "sparse" else 3))
+    if design == "beta_x":
+        x = rng.beta(2, 5, x.shape)
+    elif design == "exponential_x":
+        x = rng.exponential(0.25, x.shape)
+    elif design == "whole_x":
+        x = np.round(x * [9, 19, 49]) / [9, 19, 49]
+    (a, b, c), curves = x.T[:3], np.zeros_like(x)
+    curves[:, :3] = np.column_stack(
+        [6 * a * np.exp(-3 * a), np.arctan(6 * b - 3) / 2, np.cos(7 * c) / (1 + c)]
+    )
+    if design == "chirp":
+        curves[:, 0] = np.sin(18 * a**2)
+    elif design == "plateau":
+        curves[:, 0] = np.clip(10 * a - 4, 0, 1.5)
+    errors = {"laplace": rng.laplace(size=n), "t_3": rng.standard_t(3, n)}.get(design, rng.standard_normal(n))
+    errors *= {"faint": 1.2, "fan": 0.06 + 0.6 * b}.get(design, 0.25)
+    shifted = rng.uniform(size=n) < {"low_35": 0.35, "both_signs": 0.2, "laplace": 0, "t_3": 0}.get(
+        design, 0.08
+    )
+    sizes = {
+        "both_signs": 10 ** rng.uniform(0.3, 4, n) * rng.choice([-1, 1], n),
+        "low_35": -3.0,
+        "faint": 15.0,
+    }
+    return Sample(
+        x, curves.sum(axis=1) + errors + shifted * sizes.get(design, rng.uniform(2, 6, n)), curves, shifted
+    )

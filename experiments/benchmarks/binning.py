@@ -1,4 +1,4 @@
-"""Three ways to add rows into few bins, which is the core of the default method's sweep."""
+"""Three ways to add rows into few bins, which is the core of the default method's passes."""
 
 from functools import partial
 
@@ -8,13 +8,13 @@ import numpy as np
 from jax import Array
 
 from experiments.benchmarks.harness import print_table, seconds
-from jaxrbf.core.smooth.blocks import bin_sums, in_blocks, total
+from jaxrbf.runtime.in_jax import bin_sums
 
 ROWS, BINS = 2**20, 512
 
 
 def scatter(index: Array, values: Array, order: Array) -> Array:
-    return total(lambda block: bin_sums(*block, BINS), (in_blocks(index), in_blocks(values)))
+    return bin_sums(index, [values], BINS)[0]
 
 
 def sorted_segments(ordered_index: Array, values: Array, order: Array) -> Array:
@@ -31,7 +31,7 @@ def matrix_product(index: Array, values: Array, order: Array) -> Array:
         right = jax.nn.one_hot(low, 16, dtype=values.dtype) * block[1][:, None]
         return jnp.matmul(left.T, right, precision="highest").ravel()
 
-    return total(sums, (in_blocks(index), in_blocks(values)))
+    return jax.lax.map(sums, (index.reshape(32, -1), values.reshape(32, -1))).sum(axis=0)
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ import resource
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -22,22 +23,28 @@ def seconds(call: Callable[[], Any], repeats: int = 1) -> float:
     """The median wall time of a call, until its arrays are ready."""
     import jax  # not at the top, so that a peer's process does not carry JAX in its memory
 
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        jax.block_until_ready(call())
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return statistics.median(once(lambda: jax.block_until_ready(call())) for _ in range(repeats))
 
 
-def in_new_process(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    """The result, with nothing compiled beforehand, and the host's peak memory in GB."""
-    with ProcessPoolExecutor(1, get_context("spawn"), _without_stored_programs) as pool:
+def in_new_process(function: Callable[..., Any], *arguments: Any, source: str = "") -> tuple[Any, float]:
+    """The result, with nothing compiled beforehand, and the host's peak memory in GB.
+
+    With `source`, jaxrbf is imported from that folder.
+    """
+    with ProcessPoolExecutor(1, get_context("spawn"), _set_up, (source,)) as pool:
         return pool.submit(_with_peak_memory, function, *arguments).result()
 
 
-def _without_stored_programs() -> None:
+def _set_up(source: str) -> None:
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    sys.path.insert(0, source)
+
+
+def once(call: Callable[[], Any]) -> float:
+    """The wall time of a call that returns no array of JAX's."""
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
 
 
 def _with_peak_memory(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:

@@ -14,7 +14,7 @@ _RUNS, _CLASSES, _STEP = (
     192,
     0.125,
 )  # the logs of far residuals' sizes are counted in classes of this width
-_NEARBY, _KEPT = 64, 1.5  # slack stays at this multiple of the excess within 1/64 of the range
+_NEARBY, _KEPT = 128, 1.5  # slack stays at this multiple of the excess within 1/128 of the range
 _TAPER, _ATTACHED = 0.68, 4.5
 _TRIFLE = 0.25  # scales
 _QUANTILES = (0.08, 0.75)

@@ -93,3 +93,16 @@ def test_both_sides_of_a_small_sample_show_that_the_noise_varies():
         x, truth, errors = two_curves(seed, rows=100)
         found += "varies" in fit(x, truth + np.where(x[:, 0] < 0.3, 0.03, 0.3) * errors).summary()
     assert found >= 8
+
+
+@pytest.mark.filterwarnings("ignore:In 'x0'", "ignore:The line of")
+@pytest.mark.parametrize("kind", ["smooth", "linear"])
+@pytest.mark.parametrize("size", [1e10, 1e300])
+def test_a_row_that_is_wild_in_x_and_y_costs_the_others_nothing(kind, size):
+    x, _, errors = two_curves(0)
+    truth = 2 * x[:, 0] + np.sin(6 * x[:, 1])
+    y = truth + 0.1 * errors
+    x[-1, 0], y[-1] = size, -size
+    model = jaxrbf.AdditiveRegressor(terms={0: kind}).fit(x, y)
+    assert error(model, truth[:-1]) < 0.03
+    assert model.is_outlier()[-1]

@@ -75,7 +75,7 @@ def check_sample(sample: Sample, options: Options) -> None:
 def check_solution(sample: Sample, solution: Solution, options: Options) -> None:
     if options.method == "smooth" and not np.isfinite(solution.scale):
         raise ValueError(
-            f"The fit of {sample.response!r} overflowed: correct its most extreme values, and the covariates'."
+            f"The fit of {sample.response!r} overflowed: correct the data's most extreme values."
         )
     if not solution.scale > 0:
         raise ValueError(

@@ -13,9 +13,11 @@ import numpy as np
 from jaxrbf.data.options import MAX_LEVELS, RESOLUTIONS, Options, per_term
 from jaxrbf.data.problem import Controls, Rows, Settings
 from jaxrbf.runtime.backends import backend, is_jax, is_traced
+from jaxrbf.runtime.blocks import slices
+from jaxrbf.runtime.threads import in_threads
 
 _ORIGIN_SAMPLE = 1001
-_MANY_ROWS = (2560, 300_000)  # beyond each, curves begin with twice the basis functions
+_MANY_ROWS = (2560, 300_000, 3_000_000)  # beyond each, curves begin with twice the basis functions
 
 
 def as_array(values: Any) -> Any:
@@ -139,10 +141,14 @@ def _shifted(name: str, values: Any, origin: Any, dtype: Any) -> Any:
         row, *column = np.argwhere(infinite)[0]
         raise ValueError(f"{name} is infinite in row {row}" + "".join(f", column {j}" for j in column) + ".")
     out = np.empty(values.shape, dtype, order="F")  # the fit reads column by column
-    with np.errstate(over="ignore"):
-        np.subtract(values, origin, out=out, dtype=np.float64, casting="unsafe")
     largest = np.finfo(dtype).max / 1e6  # so that a wild value stays wild in float32, and finite
-    return np.clip(out, -largest, largest, out=out)
+
+    def shift(part: slice) -> None:
+        with np.errstate(over="ignore"):
+            out[part] = np.subtract(values[part], origin, dtype=np.float64).clip(-largest, largest)
+
+    in_threads(shift, slices(len(values), values[0].size))
+    return out
 
 
 def _complete(rows: Rows) -> tuple[Rows, Any]:

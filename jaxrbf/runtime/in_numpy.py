@@ -96,11 +96,17 @@ def sort_counted(values: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.
 
 def largest(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Of values from 0 up: the places of each row's largest, in descending order, and the sum of the rest."""
-    values, rows, places = values.copy(), np.arange(len(values)), np.empty((len(values), count), int)
-    for rank in range(count):
-        places[:, rank] = values.argmax(axis=1)
-        values[rows, places[:, rank]] = -1
-    return places, np.maximum(values, 0, out=values).sum(axis=1)
+    rows, places, found = np.arange(len(values)), np.empty((count, len(values)), int), []
+    for (
+        place
+    ) in places:  # in place, and undone afterwards: a copy costs more than the search
+        place[:] = values.argmax(axis=1)
+        found.append(values[rows, place])
+        values[rows, place] = -1
+    values[rows, places] = 0
+    rest = values.sum(axis=1)
+    values[rows, places] = found
+    return places.T, rest
 
 
 def spectrum(values: np.ndarray) -> np.ndarray:

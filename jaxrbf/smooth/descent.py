@@ -22,7 +22,7 @@ _NARROWED = 0.7  # the start's scale is inflated by them
 ROUGH = 0.01  # the tolerance while the plan may change
 _ROUGH_STEPS, _STEPS = 7, 30  # of a round, until the plan stands and after
 _FALLING = 0.2  # in the log of the scale, over a round
-_GAIN = 4.0  # a choice that gains less, in -2 log likelihood, is the last
+_GAIN, _GAIN_PER_ROW = 4.0, 1e-5  # a choice that gains less, in -2 log likelihood, is the last
 _MOST_PLANS, _PATIENCE = 16, 4  # rounds until the plan must stand, and then until the noise must
 _ROWS_PER_FUNCTION = 2
 _SHORT, _LEAP = 0.02, 4  # only a step shorter than this may be lengthened by mixing, by at most so many
@@ -175,7 +175,7 @@ class Descent:
         if robust:
             room = xp.where(stands, room, slack(terms, rows, places, fit, late))
         steady = (
-            (gain < _GAIN)
+            (gain < _GAIN + _GAIN_PER_ROW * sample.count)
             & (varies == old.varies).all()
             & (abs(room - old.slack) <= (room + fit.scale) / 2).all()
         )

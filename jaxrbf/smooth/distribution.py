@@ -40,12 +40,17 @@ class Distribution(NamedTuple):
 
 def describe(values: Float[Array, "columns rows"], count: Float[Array, "rows"]) -> Distribution:
     ops = backend(values)
-    xp, used = ops.xp, values[:, count.argmax(), None]
-    values, through = ops.sort_counted(xp.where(count > 0, values, used), count)
-    gaps = xp.concatenate([values[:, 1:], values[:, -1:]], axis=1) - values
+    xp = ops.xp
+    if xp is not np or not count.all():
+        values = xp.where(count > 0, values, values[:, count.argmax(), None])
+    values, through = ops.sort_counted(values, count)
+    gaps = values[:, 1:] - values[:, :-1]
+    if len(count) <= _GAPS:
+        gaps = xp.pad(gaps, ((0, 0), (0, _GAPS)))
     widest, others = ops.largest(gaps, _GAPS)
     # Adding up the shorter gaps, where subtracting would be simpler, keeps one of 1e300 from swallowing them.
-    lengths, least, greatest, total = pick(gaps, widest), values[:, :1], values[:, -1:], through[:, -1:]
+    lengths, widest = pick(gaps, widest), xp.minimum(widest, len(count) - 1)
+    least, greatest, total = (xp.array(end) for end in (values[:, :1], values[:, -1:], through[:, -1:]))
     shorter = others[:, None] + (_LATER * lengths[:, None]).sum(axis=2)
     long = (~_LATER.T & ((lengths > _LONG * shorter) & (shorter > 0))[:, None]).any(axis=2)
     return Distribution(
@@ -53,7 +58,7 @@ def describe(values: Float[Array, "columns rows"], count: Float[Array, "rows"]) 
         greatest=greatest,
         quantiles=pick(values, ops.count_up_to(through, _LEVELS.astype(total.dtype) * total)),
         distinct=1 + (gaps > 0).sum(axis=1, keepdims=True),
-        step=xp.where(gaps > 0, gaps, greatest - least).min(axis=1, keepdims=True),
+        step=xp.minimum(gaps.min(axis=1, keepdims=True, where=gaps > 0, initial=xp.inf), greatest - least),
         count=total,
         gap_start=pick(values, widest),
         gap_end=pick(values, xp.minimum(widest + 1, len(count) - 1)),

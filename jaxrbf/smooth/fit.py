@@ -39,7 +39,7 @@ def solve(
         blocks = place_all(rows, layout, axes.nodes[:, :1])
         few = draw(ops.constant(rows), ops.constant(blocks), terms.nodes, size)
     pilot = place(few, axes.nodes, layout.centre, layout.spread, layout.limit)
-    repeats = copies(blocks or [pilot])
+    repeats = copies(blocks or [pilot], axes.distinct)
     pilot = pilot if blocks else pilot._replace(count=pilot.count / repeats)
     early = controls._replace(tol=ops.xp.maximum(controls.tol, ROUGH)) if blocks else controls
     sample, state, trusted = _on_pilot(pilot, layout, share, early, terms, loss)
@@ -51,7 +51,8 @@ def solve(
             if ops.xp is not np or warp.any():
                 blocks.clear()
                 blocks = place_all(rows, layout, axes.nodes)
-        blocks = [block._replace(count=block.count / repeats) for block in blocks]
+        for index, block in enumerate(blocks):  # one by one, so that no second copy is in memory
+            blocks[index] = block._replace(count=block.count / repeats)
         if any(term.pivots for term in terms):
             blocks = [without_far_rows(block, trusted) for block in blocks]
         pilot = sample.pilot._replace(places=leafwise(lambda leaf: leaf[None], pilot.under(warp)))

@@ -56,7 +56,7 @@ def likeliest(
         return xp.concatenate([flat[:, None], others.reshape(terms, -1)], axis=1)
 
     factor = _factor(ladder, axis.excess, tally, degrees)
-    # Terms x warps x degrees x 1 x functions, without the excess and the constant, which all candidates share.
+    # Terms x warps x degrees x 1 x functions, less the excess and the constant, which all share.
     own, is_wave = factor[..., -1:, 2:-1] ** 2 / variance, ladder.priors > 0
     spread = 1 + ladder.gains * (pull * ladder.priors @ factor[..., 2:-1, 2:-1] ** 2 * is_wave)
     explained = own.sum(axis=-1)

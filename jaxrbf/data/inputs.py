@@ -34,6 +34,7 @@ class Problem:
     x_origin: np.ndarray  # 2 x terms: float32 parts whose sum is exact, whatever precision stores them
     y_origin: float
     options: Options
+    levels: dict[int, int]  # of each factor
 
     @cached_property
     def controls(self) -> Controls:
@@ -41,10 +42,10 @@ class Problem:
 
     def settings(self, bandwidth_given: bool) -> Settings:
         """A given bandwidth may be narrow, and under `jit` its curve could not grow: so it begins larger."""
-        x, count, kinds = self.rows.x, self.rows.count, self.options.kinds(self.rows.x.shape[1])
+        count, kinds = self.rows.count, self.options.kinds(self.rows.x.shape[1])
         step = int(np.searchsorted(_MANY_ROWS, self.size if is_traced(count) else count.sum()))
         size = {"smooth": self.options.resolution or RESOLUTIONS[max(step, bandwidth_given)], "linear": 1}
-        sizes = tuple(size.get(kind) or _levels(x, term) for term, kind in enumerate(kinds))
+        sizes = tuple(size.get(kind) or self.levels[term] for term, kind in enumerate(kinds))
         return self.options.settings(len(kinds), bandwidth_given, sizes)
 
     def padded(self, size: int) -> "Problem":
@@ -93,7 +94,8 @@ def prepare(x: Any, y: Any, options: Options, sample_weight: Any, prob: Any, dty
         count=ones if count is None else count.astype(dtype),
         prob=ones if prob is None else prob.astype(dtype),
     )
-    return Problem(*_complete(rows), size, x_origin, y_origin, options)
+    levels = {term: _levels(x, term) for term in np.flatnonzero(is_factor).tolist()}
+    return Problem(*_complete(rows), size, x_origin, y_origin, options, levels)
 
 
 def centred(x: Any, origin: Any, dtype: Any) -> Any:
@@ -164,7 +166,7 @@ def _complete(rows: Rows) -> tuple[Rows, Any]:
 def _levels(x: Any, term: int) -> int:
     if is_traced(x):
         return MAX_LEVELS
-    codes = np.asarray(x)[:, term]
+    codes = np.nan_to_num(np.asarray(x)[:, term])
     if not np.all((codes == np.round(codes)) & (codes >= 0) & (codes < MAX_LEVELS)):
         raise ValueError(f"A factor's column must hold whole numbers from 0 to {MAX_LEVELS - 1}.")
     return int(codes.max()) + 1

@@ -97,9 +97,7 @@ def sort_counted(values: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.
 def largest(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Of values from 0 up: the places of each row's largest, in descending order, and the sum of the rest."""
     rows, places, found = np.arange(len(values)), np.empty((count, len(values)), int), []
-    for (
-        place
-    ) in places:  # in place, and undone afterwards: a copy costs more than the search
+    for place in places:  # in place, and undone afterwards: a copy costs more than the search
         place[:] = values.argmax(axis=1)
         found.append(values[rows, place])
         values[rows, place] = -1

@@ -8,14 +8,16 @@ from jaxrbf.smooth.sample import Block
 from jaxrbf.smooth.terms import Terms
 
 _LEAST, _MOST, _SHARE = 2048, 8192, 8
-_PER_FUNCTION, _PER_TERM, _PER_GROUP = 16, 48, 16  # rows
+_PER_FUNCTION = 16
 FEW_ROWS = 5120  # up to which a fit needs no sample
 
 
 def pilot_size(rows: int, terms: Terms) -> int:
     """All of the rows, unless a sample of at most half will do."""
-    size = min(max(rows // _SHARE, _LEAST), _PER_FUNCTION * sum(term.size for term in terms), _MOST)
-    size = max(size, _LEAST, sum(_PER_TERM + _PER_GROUP * term.group_count for term in terms))
+    functions = sum(term.size for term in terms if term.grows)
+    size = max(
+        min(rows // _SHARE, _PER_FUNCTION * functions, _MOST), _LEAST, sum(t.least_rows for t in terms)
+    )
     return size if max(2 * size, FEW_ROWS) < rows else rows
 
 

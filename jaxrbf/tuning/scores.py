@@ -6,12 +6,7 @@ from jaxtyping import Float
 
 from jaxrbf.robust.location import m_location, m_location_step
 from jaxrbf.robust.losses import BREAKDOWN_TUNING, TUKEY
-from jaxrbf.robust.scales import (
-    m_scale,
-    m_scale_step,
-    mad,
-    median,
-)
+from jaxrbf.robust.scales import m_scale, m_scale_step, mad, median
 from jaxrbf.runtime.implicit import differentiable_fixed_point
 
 

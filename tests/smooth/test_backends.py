@@ -44,7 +44,7 @@ def test_they_agree_on_many_rows_with_every_kind_of_term():
     assert np.abs(model.fitted_ - truth)[:4].max() < 0.6
     assert np.abs(model.fitted_ - truth)[9:].mean() < 0.01
     assert_same(other.fitted_, model)
-    assert_same(jax.jit(lambda y: jaxrbf.backfit(x, y, terms=kinds).fitted)(y), model)
+    assert_same(jax.jit(lambda x, y: jaxrbf.backfit(x, y, terms=kinds).fitted)(x, y), model)
 
 
 def test_backfit_enlarges_its_basis_only_for_concrete_data_and_a_free_resolution():

@@ -62,6 +62,7 @@ class Term(ABC):
 
     grows: ClassVar[bool] = False  # it has a bandwidth, and more functions could show more
     pivots: ClassVar[bool] = False  # a few far rows could turn it, whatever the loss
+    least_rows: ClassVar[int] = 128  # of a pilot
 
     @property
     def group_count(self) -> int:

@@ -52,14 +52,9 @@ def _solve(
         # NumPy computes in float64. `tol` keeps the precision of the passes, which limits it.
         on_device = problem.rows.y.dtype if backend == "jax" else None
         rows, bandwidth, wide = leafwise(_in_float64, (problem.rows, bandwidth, controls))
+        wide = wide._replace(tol=controls.tol) if backend == "jax" else wide
         with np.errstate(over="ignore", under="ignore"):
-            return solve(
-                rows,
-                bandwidth,
-                wide._replace(tol=controls.tol) if backend == "jax" else wide,
-                settings,
-                on_device,
-            )
+            return solve(rows, bandwidth, wide, settings, on_device)
     from jaxrbf.runtime.compiled import compiled
 
     return compiled(

@@ -9,11 +9,8 @@ from jaxrbf.smooth.terms import Terms
 from jaxrbf.smooth.weighing import Tables, Weighing
 
 _FAR = 3.0  # scales
-_RUNS, _CLASSES, _STEP = (
-    32,
-    192,
-    0.125,
-)  # the logs of far residuals' sizes are counted in classes of this width
+_RUNS, _CLASSES = 32, 192
+_STEP = 0.125  # the logs of far residuals' sizes are counted in classes of this width
 _NEARBY, _KEPT = 128, 1.5  # slack stays at this multiple of the excess within 1/128 of the range
 _TAPER, _ATTACHED = 0.68, 4.5
 _TRIFLE = 0.25  # scales
@@ -59,9 +56,8 @@ def _heights(terms: Terms, rows: Weighing, places: Places, scale: Array) -> Floa
         cell = ops.take(numbers.ravel(), places.nearest) * _CLASSES + label
         counts = ops.bin_sums(cell, [count * (abs(u) > 1)], len(runs) * _RUNS * _CLASSES)
         through = ops.running_sum(counts.reshape(-1, _RUNS, _CLASSES))
-        classes = (through < xp.asarray(_QUANTILES, u.dtype)[:, None, None, None] * through[..., -1:]).sum(
-            axis=3
-        )
+        wanted = xp.asarray(_QUANTILES, u.dtype)[:, None, None, None] * through[..., -1:]
+        classes = (through < wanted).sum(axis=3)
         low, high = _FAR * xp.exp(_STEP * (classes.astype(u.dtype) + 0.5))
         # A peak or a steep end rises through residuals of every size. A bad batch jumps to its level.
         height = ((low < _TAPER * high) | (low < _ATTACHED)) * high * scale

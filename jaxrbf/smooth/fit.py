@@ -56,12 +56,8 @@ def solve(
         if any(term.pivots for term in terms):
             blocks = [without_far_rows(block, trusted) for block in blocks]
         pilot = sample.pilot._replace(places=leafwise(lambda leaf: leaf[None], pilot.under(warp)))
-        sample = gather(
-            blocks if on_device is None else to_device(blocks, len(terms), on_device),
-            pilot,
-            axes,
-            layout.response,
-        )
+        blocks = blocks if on_device is None else to_device(blocks, len(terms), on_device)
+        sample = gather(blocks, pilot, axes, layout.response)
         way = Descent(sample, terms, share, controls, loss)
         state = way.run(way.reopened(state))
     return _solution(state, sample, layout, trusted, repeats, share, controls, terms, loss)

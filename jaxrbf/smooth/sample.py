@@ -102,7 +102,10 @@ def _units(of_y: Distribution, y: Array, count: Array, robust: bool) -> tuple[Ar
     share = count @ (y == commonest) / of_y.count[0]
     tied = xp.where((share > _TIED[0]) & (share < _TIED[1]), (commonest - centre) / spread, xp.nan)
     # Rounding to a lattice is noise of this size, though a flexible curve could hide it from most rows.
-    least = xp.maximum(robust * of_y.step[0] / spread / 12**0.5, xp.finfo(y.dtype).eps ** 0.6)
+    # Two values are no lattice: one may be the outliers.
+    least = xp.maximum(
+        robust * (of_y.distinct[0] > 2) * of_y.step[0] / spread / 12**0.5, xp.finfo(y.dtype).eps ** 0.6
+    )
     info = xp.finfo(y.dtype)
     limit = 0 * spread + (info.eps**-0.6 if robust else info.max**0.5 / 1e6)
     return centre, spread, limit, Response(tied, least)

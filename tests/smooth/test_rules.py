@@ -106,3 +106,9 @@ def test_a_row_that_is_wild_in_x_and_y_costs_the_others_nothing(kind, size):
     model = jaxrbf.AdditiveRegressor(terms={0: kind}).fit(x, y)
     assert error(model, truth[:-1]) < 0.03
     assert model.is_outlier()[-1]
+
+
+@pytest.mark.filterwarnings("ignore:More than half")
+def test_two_values_are_no_lattice():
+    x, *_ = two_curves(0)
+    np.testing.assert_allclose(fit(x, 5 + 995 * (np.arange(500) < 25)).fitted_, 5, atol=1e-4)

@@ -147,3 +147,9 @@ def test_searches_that_cannot_be_run_are_refused():
         jaxrbf.backfit(AIR_X, AIR_Y, "gcv")
     with pytest.raises(ValueError, match="scale collapsed"):
         jaxrbf.backfit(AIR_X, 1.0 * (AIR_Y > 100), method="rbf")
+
+
+def test_the_smaller_basis_of_wide_bandwidths_changes_no_score():
+    x, y = wave(100, 1)
+    small, large = (jaxrbf.cv_score(x, y, 0.12, folds=4, resolution=size) for size in (None, 64))
+    assert float(small) == pytest.approx(float(large), rel=1e-6)

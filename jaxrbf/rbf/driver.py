@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxrbf.data.inputs import Problem
-from jaxrbf.data.problem import Solution
+from jaxrbf.data.problem import Settings, Solution
 from jaxrbf.rbf.curves import LocalCurves
 from jaxrbf.rbf.fit import padded_size, solve
 from jaxrbf.runtime.compiled import compiled
@@ -18,6 +18,10 @@ _BLOCKS = (256, 4096, 65536)  # the only numbers of points for which anything is
 def run(problem: Problem, bandwidth: Array | None, backend: str) -> Solution:
     problem = problem.padded(padded_size(problem.size))
     return compiled(solve, problem.rows, bandwidth, problem.controls, settings=problem.settings(True))
+
+
+def for_folds(problem: Problem, bandwidth: Array) -> Settings:
+    return problem.settings(bandwidth_given=True)
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,26 @@ from jaxrbf.runtime.threads import one_blas_thread
 from jaxrbf.smooth.curves import Curves, Tabulated
 from jaxrbf.smooth.fit import solve
 from jaxrbf.smooth.pilot import FEW_ROWS
+from jaxrbf.smooth.terms import terms_of
 
 
 def padded_size(rows: int) -> int:
     """5 x 2^k, which keeps round numbers away from the steps."""
     return 5 << max(5, ((rows - 1) // 5).bit_length()) if rows <= FEW_ROWS else rows
+
+
+def for_folds(problem: Problem, bandwidth: Array) -> Settings:
+    """Known bandwidths that are all wide use no more than the smallest basis, which is far quicker."""
+    settings, (x, _, count, _) = problem.settings(bandwidth_given=True), problem.rows
+    if problem.options.resolution or is_traced((x, count, bandwidth)):
+        return settings
+    used, count = np.asarray(count) > 0, np.asarray(count)
+    for term, column, width in zip(terms_of(settings), np.asarray(x).T, np.asarray(bandwidth), strict=True):
+        if not term.makes_do_with(RESOLUTIONS[0], column[used], count[used], width):
+            return settings
+    return settings._replace(
+        sizes=tuple(min(t.size, RESOLUTIONS[0]) if t.grows else t.size for t in terms_of(settings))
+    )
 
 
 def run(problem: Problem, bandwidth: Array | None, backend: str) -> Solution:

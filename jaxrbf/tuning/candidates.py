@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from jaxrbf.data.inputs import Problem
 from jaxrbf.runtime.backends import is_traced
 from jaxrbf.runtime.batching import from_first_process, full_load, spread
+from jaxrbf.tuning.methods import method
 from jaxrbf.tuning.validation import Folds, Validation, validate
 
 MULTIPLES = np.array([0.5, 1, 1.5, 2, 2.5, 3])  # of each covariate's standard deviation
@@ -52,7 +53,7 @@ def validations(problem: Problem, folds: Folds, grid: np.ndarray, bar: tqdm) -> 
     """The candidates' results, a chunk at a time, from one compiled program on every core and device."""
     grid = grid.astype(problem.rows.x.dtype)
     shared: Any = problem.rows, folds, problem.controls
-    settings = problem.settings(bandwidth_given=True)
+    settings = method(problem.options.method).for_folds(problem, grid.min(axis=0))
     size = int(from_first_process(np.int32(full_load(validate, grid, *shared, settings=settings))))
     for chunk in np.array_split(grid, -(-len(grid) // (2 * size))):
         yield spread(validate, chunk, *shared, settings=settings)

@@ -20,7 +20,7 @@ from jaxrbf.tuning.candidates import (
     require_values,
     without_isolated,
 )
-from jaxrbf.tuning.methods import padded_problem
+from jaxrbf.tuning.methods import method, padded_problem
 from jaxrbf.tuning.splitting import split
 from jaxrbf.tuning.validation import Folds, Validation, validate
 
@@ -145,7 +145,8 @@ _value_and_slope = jax.value_and_grad(_objective, has_aux=True)
 
 
 def _visit(point: np.ndarray, problem: Problem, folds: Folds, unit: np.ndarray) -> _Visit:
-    point, settings = point.astype(unit.dtype), problem.settings(bandwidth_given=True)
+    point = point.astype(unit.dtype)
+    settings = method(problem.options.method).for_folds(problem, unit * np.exp(point))
     found = compiled(_value_and_slope, point, unit, problem.rows, folds, problem.controls, settings=settings)
     (value, validation), slope = jax.device_get(found)
     return _Visit(point, value, slope, validation)

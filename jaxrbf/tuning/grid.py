@@ -11,7 +11,7 @@ from jaxrbf.data.options import Options
 from jaxrbf.runtime.batching import concatenate
 from jaxrbf.runtime.compiled import compiled
 from jaxrbf.tuning.candidates import LOOSE, progress_bar, require_values, validations
-from jaxrbf.tuning.methods import padded_problem
+from jaxrbf.tuning.methods import method, padded_problem
 from jaxrbf.tuning.splitting import split
 from jaxrbf.tuning.validation import validate
 
@@ -40,8 +40,8 @@ def cv_score(
     count, or one label per row. The other keywords are those of `backfit`.
     """
     problem = padded_problem(x, y, Options(**options), sample_weight, prob, dtype)
-    settings = problem.settings(bandwidth_given=True)
     bandwidth = problem.bandwidth(bandwidth)
+    settings = method(problem.options.method).for_folds(problem, bandwidth)
     return compiled(
         validate, bandwidth, problem.rows, split(problem, folds), problem.controls, settings=settings
     ).score

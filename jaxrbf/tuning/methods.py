@@ -9,7 +9,7 @@ from jaxrbf.data.inputs import Problem, as_array, prepare
 from jaxrbf.data.options import Options
 from jaxrbf.data.problem import Controls, Curves, Refits, Rows, Settings, Solution
 from jaxrbf.runtime.backends import Array
-from jaxrbf.smooth.driver import on_host, padded_size, run
+from jaxrbf.smooth.driver import for_folds, on_host, padded_size, run
 from jaxrbf.smooth.fit import solve
 
 Solve = Callable[[Rows, Array, Controls, Settings], Solution]  # with None for automatic bandwidths
@@ -20,6 +20,7 @@ class Method(NamedTuple):
     run: Callable[[Problem, Array, str], Solution]  # from Python, on a backend
     on_host: Callable[[Any], Curves]  # a solution's curves, for NumPy's points
     refit: Callable[[Rows, Array, Array, Controls, Settings], Refits] | None  # with each fold's counts second
+    for_folds: Callable[[Problem, Array], Settings]  # that serve bandwidths from these up
     padded_size: Callable[[int], int]  # rows are padded to a few sizes, since each one compiles anew
     backends: tuple[str, ...]
     automatic: str  # what bandwidth="auto" stands for
@@ -34,9 +35,18 @@ def method(name: str) -> Method:
         from jaxrbf.rbf import driver, fit
 
         return Method(
-            fit.solve, driver.run, driver.HostCurves, fit.refit, fit.padded_size, ("jax",), "loo", 1000, 5000
+            fit.solve,
+            driver.run,
+            driver.HostCurves,
+            fit.refit,
+            driver.for_folds,
+            fit.padded_size,
+            ("jax",),
+            "loo",
+            1000,
+            5000,
         )
-    return Method(solve, run, on_host, None, padded_size, ("numpy", "jax"), "auto", 5000, math.inf)
+    return Method(solve, run, on_host, None, for_folds, padded_size, ("numpy", "jax"), "auto", 5000, math.inf)
 
 
 def padded_problem(x: Any, y: Any, options: Options, sample_weight: Any, prob: Any, dtype: Any) -> Problem:

@@ -80,6 +80,14 @@ class Curve(Term):
         first = super().given(share).warp
         return Shape(share, first + self.degrees[0], first)
 
+    def makes_do_with(self, size: int, values: np.ndarray, count: np.ndarray, bandwidth: float) -> bool:
+        """Shortened gaps and warps only even out the density. A half more allows for a fold's own."""
+        width = np.ptp(values) or 1
+        stretch = ((values - values.min()) / width * (_STRETCHES - 1e-3)).astype(int)
+        density = 1.5 * _STRETCHES * np.bincount(stretch, count)[None] / count.sum()
+        shape = Shape(np.array([bandwidth / width]), np.array(self.degrees[:1]), 0)
+        return bool(_reach(shape, density)[0, 0] <= size - self.degrees[0])
+
     def choose(self, axis: Axis, tally: Tally, now: Shape, evidence: Evidence) -> tuple[Shape, Array]:
         return likeliest(axis, tally, now, evidence, self.size, self.degrees)
 

@@ -90,6 +90,10 @@ class Term(ABC):
         first = xp.zeros(len(share), xp.int32)
         return Shape(xp.full_like(share, WIDE), first + int(self.pivots), first)
 
+    def makes_do_with(self, size: int, values: np.ndarray, count: np.ndarray, bandwidth: float) -> bool:
+        """Whether one term would use no more functions than this, judged from its column alone."""
+        return True
+
     def choose(self, axis: Axis, tally: Tally, now: Shape, evidence: Evidence) -> tuple[Shape, Array]:
         """The likeliest shape, and by how much it lowers -2 log likelihood."""
         return now, 0 * now.share

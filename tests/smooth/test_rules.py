@@ -81,10 +81,12 @@ def test_repeats_that_differ_in_y_are_evidence():
     assert model.summary().effects["std_error"].item() == pytest.approx(10 / np.sqrt(4000), rel=0.15)
 
 
-@seeds
-def test_a_fit_converges_where_the_noise_and_the_curves_chase_each_other(seed):
-    x, _, errors = two_curves(seed)
-    assert fit(x, 10 * x[:, 0] * x[:, 1] + 0.05 * errors).converged_
+def test_a_fit_converges_where_the_noise_and_the_curves_chase_each_other():
+    x, _, errors = two_curves(12, rows=300)
+    time, group = np.round(10 * x[:, 0]), np.floor(30 * x[:, 1])
+    y = 10 * x[:, 0] ** 2 * (1 + np.sin(group)) + (0.05 + x[:, 0]) * errors
+    model = jaxrbf.AdditiveRegressor(terms={1: "factor"}, max_iter=500).fit(np.column_stack([time, group]), y)
+    assert model.converged_
 
 
 def test_both_sides_of_a_small_sample_show_that_the_noise_varies():

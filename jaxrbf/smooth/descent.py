@@ -173,7 +173,8 @@ class Descent:
         )
         places = sample.pilot.under(shape.warp)
         if robust:
-            room = xp.where(stands, room, slack(terms, rows, places, fit, late))
+            # The first round's runs are the stiff start's misfit, mixed with outliers.
+            room = xp.where(stands | (before.number == 0), room, slack(terms, rows, places, fit, late))
         steady = (
             (gain < _GAIN + _GAIN_PER_ROW * sample.count)
             & (varies == old.varies).all()

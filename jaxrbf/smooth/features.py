@@ -22,8 +22,8 @@ def slack(
 ) -> Float[Array, "terms nodes"]:
     """What is added to the scale along a feature, so that its rows pull the curve up and are not listed.
 
-    It is the feature's height at first, and is taken back as the residuals under it shrink. In the end it
-    `holds`: a curve that cannot quite follow would otherwise climb and fall for ever.
+    It is part of the feature's height at first, and is taken back as the residuals under it shrink. In the
+    end it `holds`: a curve that cannot quite follow would otherwise climb and fall for ever.
     """
     ops, count, nodes = backend(fit.scale), rows.block.count, terms.nodes
     xp, reach = ops.xp, nodes // _NEARBY
@@ -44,7 +44,7 @@ def slack(
 
 
 def _heights(terms: Terms, rows: Weighing, places: Places, scale: Array) -> Float[Array, "terms nodes"]:
-    """Of each run that is a feature, along it."""
+    """The first slack along each run that is a feature: too little to let in the outliers among its rows."""
     ops, count = backend(scale), rows.block.count
     xp, u = ops.xp, rows.residual / (_FAR * scale * rows.noise)
     (sides,) = places.tally(terms.nodes, (abs(u) > 1) * (1 + (u < 0)), 3, count)
@@ -60,7 +60,7 @@ def _heights(terms: Terms, rows: Weighing, places: Places, scale: Array) -> Floa
         classes = (through < wanted).sum(axis=3)
         low, high = _FAR * xp.exp(_STEP * (classes.astype(u.dtype) + 0.5))
         # A peak or a steep end rises through residuals of every size. A bad batch jumps to its level.
-        height = ((low < _TAPER * high) | (low < _ATTACHED)) * high * scale
+        height = ((low < _TAPER * high) | (low < _ATTACHED)) * xp.minimum(low, high / 2) * scale
         return ops.take(height.ravel(), numbers) * (runs > 0)
 
     return ops.cond(runs.any(), heights, lambda: xp.zeros(runs.shape, u.dtype))

@@ -31,6 +31,14 @@ def test_one_sided_outliers(seed, share, scales):
     assert error(fit(x, truth + 0.3 * (errors + scales * (np.arange(500) < share * 500))), truth) < 0.1
 
 
+@pytest.mark.parametrize("seed", [0, 122, 137])
+def test_outliers_within_the_misfit_of_the_start_get_no_slack(seed):
+    rng = np.random.default_rng(seed)
+    x, shifted = rng.random((500, 2)), rng.random(500) < 0.2
+    truth = 24 * (x[:, 0] - 0.5) ** 2 + 2 * np.pi * np.sin(np.pi * x[:, 1])
+    assert error(fit(x, truth + 0.15 * rng.standard_normal(500) + 15 * shifted), truth) < 0.06
+
+
 @pytest.mark.parametrize("cycles", [13, 26, 50])
 def test_the_basis_grows_for_a_fine_wave(cycles):
     x, _, errors = two_curves(cycles)

@@ -81,3 +81,16 @@ def test_old_programs_are_let_go():
 def test_rbf_has_no_numpy_backend():
     with pytest.raises(ValueError, match="only in JAX"):
         jaxrbf.AdditiveRegressor("rbf", bandwidth=0.3, backend="numpy").fit(*draw("clean", 0)[:2])
+
+
+@pytest.mark.parametrize("order", [(True, False), (False, True)])
+@pytest.mark.parametrize("bandwidth", ["auto", 0.2])
+def test_precision_may_change_while_a_program_of_the_other_is_alive(order, bandwidth):
+    x, y, *_ = draw("shift10", 0, 77)
+    programs = {}
+    for wide in order:
+        with jax.enable_x64(wide):
+            programs[wide] = jax.make_jaxpr(lambda x, y: jaxrbf.backfit(x, y, bandwidth).fitted)(x, y)
+    for wide, program in programs.items():
+        floats = {part.dtype.name for part in (*program.consts, *program.out_avals) if part.dtype.kind == "f"}
+        assert floats == {"float64" if wide else "float32"}

@@ -14,7 +14,8 @@ from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.distribution import QUANTILES, Distribution
 
 WIDE = 10.0  # a bandwidth of this many ranges leaves only the polynomial of the term's degree
-_AROUND = np.clip(np.arange(QUANTILES) + np.array([[-3], [3]]), 0, QUANTILES - 1)
+# In 32 bits, because JAX remembers the precision in which it first met an array.
+_AROUND = np.clip(np.arange(QUANTILES) + np.array([[-3], [3]]), 0, QUANTILES - 1).astype(np.int32)
 
 Functions = tuple[Float[Array, "terms size nodes"], Float[Array, "terms size"]]  # and their penalties
 Density = Float[Array, "terms nodes"]  # each node's share of the rows

@@ -69,6 +69,10 @@ def choose(
     tally = Tally(
         *(part / information for part in (sums.diagonal, sums.beside, sums.curves + sums.scores / curvature))
     )
+    # With fewer values of x than functions the Gram matrix is singular, and the rounding of long sums would
+    # make it indefinite. `tol` has the precision of those sums.
+    ridge = float(xp.finfo(controls.tol.dtype).eps) ** 0.65
+    tally = tally._replace(diagonal=tally.diagonal + ridge * (tally.diagonal + 1 / tally.diagonal.shape[-1]))
 
     shape, gain = terms.each(
         lambda term, *own: term.choose(*own, evidence), sample.axes, tally, now.plan.shape

@@ -37,12 +37,11 @@ def survey(rows: Weighing, fit: Tables, loss: str) -> Survey:
         ahead,
         places.share * ahead,
     )
-    tables = (
-        shared(*binned[:2]),
-        shared(*binned[2:]),
-        whole - 2 * first + second + shifted(second),
-        first - second,
-    )
+    # Rounding in long sums must not make an interval's 2 x 2 matrix indefinite.
+    left = xp.maximum(whole - 2 * first + second, 0)
+    most = xp.sqrt(left) * xp.sqrt(second)
+    beside = xp.clip(first - second, -most, most)
+    tables = shared(*binned[:2]), shared(*binned[2:]), left + shifted(second), beside
     return Survey(
         *(table.reshape(-1, terms, nodes).swapaxes(0, 1) for table in tables),
         *ops.sums(rows.curvature(loss, fit.tuning), rows.score**2 / xp.where(count > 0, count, 1)),
@@ -66,11 +65,10 @@ def choose(
     curvature = xp.maximum(sums.curvature / information, 0.3 * controls.stiffness)
     square = xp.maximum(sums.square / (1 - now.spent), 1e-3 * scale**2 * information)
     evidence = Evidence(square / (curvature * information) ** 2, curvature / controls.stiffness, sample.count)
-    tally = Tally(
-        *(part / information for part in (sums.diagonal, sums.beside, sums.curves + sums.scores / curvature))
-    )
-    # With fewer values of x than functions the Gram matrix is singular, and the rounding of long sums would
-    # make it indefinite. `tol` has the precision of those sums.
+    parts = sums.diagonal, sums.beside, sums.curves + sums.scores / curvature
+    tally = Tally(*(part.astype(scale.dtype) / information for part in parts))
+    # With fewer values of x than functions the Gram matrix is singular, and rounding would make it
+    # indefinite. `tol` has the precision of the sums.
     ridge = float(xp.finfo(controls.tol.dtype).eps) ** 0.65
     tally = tally._replace(diagonal=tally.diagonal + ridge * (tally.diagonal + 1 / tally.diagonal.shape[-1]))
 

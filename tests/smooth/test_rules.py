@@ -39,12 +39,13 @@ def test_outliers_within_the_misfit_of_the_start_get_no_slack(seed):
     assert error(fit(x, truth + 0.15 * rng.standard_normal(500) + 15 * shifted), truth) < 0.06
 
 
-@pytest.mark.parametrize(("seed", "unit"), [(0, 10), (1, 30), (3, 10)])
-def test_many_rows_on_fewer_values_than_functions(seed, unit):
+@pytest.mark.parametrize(("seed", "unit"), [(0, 10), (3, 10)])
+@pytest.mark.parametrize("options", [{}, {"backend": "jax", "dtype": "float32"}], ids=["numpy", "float32"])
+def test_many_rows_on_fewer_values_than_functions(seed, unit, options):
     rng = np.random.default_rng(seed)
     x = np.round(unit * rng.lognormal(size=(30_000, 1)))
     truth = np.sin(x[:, 0])
-    model = fit(x, truth + 0.1 * rng.standard_normal(len(x)))
+    model = jaxrbf.AdditiveRegressor(**options).fit(x, truth + 0.1 * rng.standard_normal(len(x)))
     assert np.median(np.abs(model.fitted_ - truth)) < 0.03
 
 

@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 from jaxrbf.data.formula import parse_formula
+from jaxrbf.data.resolving import select
 
 DATA = pd.DataFrame([range(6)], columns=["y", "Solar.R", "wind speed", "a-b", "größe", "g"])
 
@@ -18,19 +19,52 @@ DATA = pd.DataFrame([range(6)], columns=["y", "Solar.R", "wind speed", "a-b", "g
     ],
 )
 def test_a_formula_selects_columns(formula, covariates, kinds):
-    X, y, forced = parse_formula(formula).select(DATA)
-    assert (list(X), y.name, forced) == (covariates, "y", kinds)
+    chosen = select(formula, DATA)
+    assert (list(chosen.covariates), chosen.response.name, chosen.kinds) == (covariates, "y", kinds)
+
+
+@pytest.mark.parametrize(
+    ("formula", "meant"),
+    [
+        ("y ~ g * größe", "g + größe + g:größe"),
+        ("y ~ s(G, `a-b`) + Solar.R", "g + `a-b` + g:`a-b` + Solar.R"),
+        ("y ~ g*größe + größe * Solar.R + g", "g + größe + g:größe + Solar.R + größe:Solar.R"),
+        ("y ~ größe * g + factor(g)", "größe + factor(g) + größe:factor(g)"),
+        ("y ~ g * größe - g", "größe + g:größe"),
+        ("y ~ g * größe + log(g) - größe:g", "g + größe + log(g)"),
+        ("y ~ g + cyclic(g, 2.4e1) + cyclic(g, 'week')", "g + cyclic(g, 24) + cyclic(g, week)"),
+        ("y ~ g + random(g) + g:größe", "g + random(g) + g:größe"),
+        ("y ~ g:größe + . - `a-b` - `wind speed`", "Solar.R + größe + g + g:größe"),
+        ("sqrt( y ) ~ decreasing(log1p(g))", "sqrt(y) ~ decreasing(log1p(g))"),
+    ],
+)
+def test_a_formula_is_written_out(formula, meant):
+    chosen = select(formula, DATA)
+    assert (chosen.text({}), chosen.kinds) == (meant, None)
+    assert select(meant if "~" in meant else f"y ~ {meant}", DATA).terms == chosen.terms
 
 
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
         ("y", "does not start with"),
-        ("log(y) ~ g", "does not start with"),
+        ("exp(y) ~ g", "does not start with"),
         ("y ~ ", "Cannot read"),
         ("y ~ g +", "Cannot read"),
-        ("y ~ g * größe", "Cannot read"),
-        ("y ~ log(g)", r"at 'log\(g\)'"),
+        ("y ~ g * größe * Solar.R", "two sides"),
+        ("y ~ exp(g)", r"at 'exp\(g\)'"),
+        ("y ~ te(g, größe, k = 5)", r"write a \* b.*Leave out k"),
+        ("y ~ ti(g, größe)", "write a:b"),
+        ('y ~ s(g, bs = "cc")', r"cyclic\(x, period\)"),
+        ("y ~ s(g, bs='re')", r"random\(g\)"),
+        ("y ~ größe + (1 | g)", r"random\(g\)"),
+        ("y ~ s(größe, by = g)", r"x \* g"),
+        ("y ~ cyclic(g)", "needs a period"),
+        ("y ~ cyclic(g, 0)", "needs a period"),
+        ("y ~ random(log(g))", r"write random\(g\)"),
+        ("y ~ increasing(größe) * g", "undo its order"),
+        ("y ~ g:g", "names 'g' twice"),
+        ("y ~ g:größe + größe:g", "twice"),
         ("y ~ wind speed", "back quotes"),
         ("y ~ g + linear(g)", "names 'g' twice"),
         ("y ~ y", "names 'y' twice"),
@@ -42,7 +76,7 @@ def test_a_formula_selects_columns(formula, covariates, kinds):
 )
 def test_a_bad_formula_is_explained(formula, message):
     with pytest.raises(ValueError, match=message):
-        parse_formula(formula).select(DATA)
+        select(formula, DATA)
 
 
 def test_code_in_a_formula_is_not_run(tmp_path):
@@ -53,10 +87,10 @@ def test_code_in_a_formula_is_not_run(tmp_path):
 
 def test_a_dot_leaves_out_saved_row_numbers():
     with pytest.warns(UserWarning, match="no header"):
-        X, _, _ = parse_formula("y ~ .").select({"Unnamed: 0": [1], "x": [2], "y": [3]})
+        X, *_ = select("y ~ .", {"Unnamed: 0": [1], "x": [2], "y": [3]})
     assert list(X) == ["x"]
 
 
 def test_a_repeated_name_is_refused():
     with pytest.raises(ValueError, match="2 columns are named 'x'"):
-        parse_formula("y ~ .").select(pd.DataFrame([[1, 2, 3]], columns=["x", "x", "y"]))
+        select("y ~ .", pd.DataFrame([[1, 2, 3]], columns=["x", "x", "y"]))

@@ -13,6 +13,7 @@ from matplotlib.collections import QuadMesh
 import jaxrbf
 from jaxrbf import plots
 from jaxrbf.data.columns import Column
+from jaxrbf.data.design import Part
 from tests import mixed_terms
 
 
@@ -182,10 +183,12 @@ def test_a_constant_response_can_be_drawn(scale, scaled):
     curve = pd.DataFrame({"x": x, "effect": 0.0, "lower": -scale, "upper": scale, "noise": scale})
     model = SimpleNamespace(
         response_="y",
+        link_name_="y",
         columns_=(Column("x"),),
+        terms_=(Part("x", "smooth", (0,)),),
         covariates_=x[:, None],
         components_=zeros[:, None],
-        residuals_=zeros,
+        link_residuals_=zeros,
         curves=lambda **_: {"x": curve},
         residual_table=lambda: pd.DataFrame({"fitted": zeros + 5, "scaled_residual": scaled}),
         is_outlier=lambda _: zeros > 0,

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from jaxrbf.data.design import Design
 from jaxrbf.data.inputs import centred
 from jaxrbf.data.options import Options
 from jaxrbf.data.problem import Curves, Solution
@@ -15,6 +16,8 @@ from jaxrbf.runtime.backends import is_traced
 from jaxrbf.runtime.compiled import compiled
 from jaxrbf.tuning.methods import padded_problem
 from jaxrbf.tuning.solving import solve_problem
+
+jax.tree_util.register_static(Design)
 
 
 class Fit(NamedTuple):
@@ -32,9 +35,10 @@ class Fit(NamedTuple):
     converged: Bool[Array, ""]
     curves: Curves
     origin: Float[Array, "2 terms"]
+    design: Design
 
     def predict_components(self, x: Any) -> Float[Array, "points terms"]:
-        return compiled(type(self.curves).components, self.curves, self._centred(x))
+        return compiled(type(self.curves).components, self.curves, self._centred(x))[:, : self.design.shown]
 
     def predict(self, x: Any) -> Float[Array, "points"]:
         return self.intercept + self.predict_components(x).sum(axis=1)
@@ -44,17 +48,17 @@ class Fit(NamedTuple):
         return compiled(type(self.curves).row_scales, self.curves, self._centred(x), self.scale)
 
     def _centred(self, x: Any) -> Any:
-        return centred(x, self.origin, self.scale.dtype)
+        return centred(x, self.design, self.origin, self.scale.dtype)
 
 
 def _at_rows(
-    solution: Solution, x: Array, y_origin: float, missing: Array | None
+    solution: Solution, x: Array, y_origin: float, missing: Array | None, shown: int
 ) -> tuple[Array, Array, Array]:
     components = solution.curves.components(x)
     if missing is not None:
         components = jnp.where(missing, jnp.nan, components)
     intercept = solution.intercept + y_origin
-    return intercept, components, intercept + components.sum(axis=1)
+    return intercept, components[:, :shown], intercept + components.sum(axis=1)
 
 
 def _first(values: Array, size: int) -> Array:
@@ -81,11 +85,20 @@ def backfit(
             lambda a: jnp.asarray(a, problem.rows.y.dtype if a.dtype.kind == "f" else None), solution
         )
     intercept, components, fitted = compiled(
-        _at_rows, solution, problem.rows.x, problem.y_origin, problem.missing
+        _at_rows,
+        solution,
+        problem.rows.x,
+        problem.y_origin,
+        problem.missing,
+        shown=(shown := problem.design.shown),
     )
+    by_term: dict[str, Any] = {
+        name: _first(getattr(solution, name), shown) for name in ("bandwidth", "degree", "warp", "edf")
+    }
     return Fit(
-        **solution._replace(intercept=intercept)._asdict(),
+        **solution._replace(intercept=intercept, **by_term)._asdict(),
         components=_first(components, problem.size),
         fitted=_first(fitted, problem.size),
         origin=jax.device_put(problem.x_origin),
+        design=problem.design,
     )

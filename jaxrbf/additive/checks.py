@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
-from itertools import permutations
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from jaxrbf.data.collinearity import REPEATED, collinear_columns
 from jaxrbf.data.columns import Column
-from jaxrbf.data.options import MAX_LEVELS, Options
+from jaxrbf.data.design import Design, Part
+from jaxrbf.data.options import Options
 from jaxrbf.data.problem import Solution
 from jaxrbf.data.sample import Sample, column_limits, describe_gaps
 from jaxrbf.runtime.memory import available_memory
@@ -47,16 +48,16 @@ def check_memory(rows: int, terms: int, dtype: str) -> None:
 
 def check_sample(sample: Sample, options: Options) -> None:
     rows = len(sample.y)
-    parameters = 1 + sum(max(1, len(column.levels) - 1) for column in sample.columns)
+    terms, factors = sample.design.parts[: sample.design.shown], _fixed_factors(sample)
+    parameters = 1 + len(terms) + sum(max(0, len(sample.columns[j].levels) - 2) for j in factors)
     if rows <= parameters:
         dropped = f" ({describe_gaps(sample.gaps)})" if sample.gaps else ""
         raise ValueError(
             f"Too few rows: n_samples={rows}{dropped}, and even straight lines would take {parameters + 1}."
         )
-    if options.method == "rbf" and (others := [c.name for c in sample.columns if c.kind != "smooth"]):
+    if options.method == "rbf" and (others := [t.name for t in terms if t.kind != "smooth"]):
         raise ValueError(
-            f"method='rbf' has no linear or factor terms, and so cannot fit {_listed(others)}: "
-            "use method='smooth'."
+            f"method='rbf' has only smooth terms, and so cannot fit {_listed(others)}: use method='smooth'."
         )
     if sample.count is not None and (total := sample.count.sum()) <= max(parameters, 1.5):
         warn(
@@ -93,14 +94,19 @@ def check_solution(sample: Sample, solution: Solution, options: Options) -> None
     if rows < max(2 * used, used + 10):
         warn(f"Too few rows: {rows:.3g} cannot support {used:.1f} degrees of freedom and a reliable scale.")
     if options.method == "smooth":
-        _check_curves(sample.columns, solution.curves, options.loss)
+        _check_curves(sample.design.parts, solution.curves, options.loss)
 
 
-def check_range(x: np.ndarray, columns: Sequence[Column], limits: np.ndarray, method: str) -> None:
-    """One warning for all covariates."""
+def check_range(
+    x: np.ndarray, columns: Sequence[Column], design: Design, limits: np.ndarray, method: str
+) -> None:
+    """One warning for all covariates. Cycles and levels have no range to leave."""
+    bounded = {
+        part.columns[0] for part in design.parts if not (part.period or part.sides or part.kind == "random")
+    }
     low, high = column_limits(x, skip_nan=True) if len(x) else limits
     beyond = []
-    for j in np.flatnonzero((low < limits[0]) | (high > limits[1])).tolist():
+    for j in sorted(bounded.intersection(np.flatnonzero((low < limits[0]) | (high > limits[1])).tolist())):
         rows = int(np.count_nonzero((x[:, j] < limits[0, j]) | (x[:, j] > limits[1, j])))
         ends = [f"{end:.6g}" if isinstance(end, float) else end for end in columns[j].decode(limits[:, j])]
         beyond.append(f"{columns[j].name!r} in {_rows(rows)} (fitted from {ends[0]} to {ends[1]})")
@@ -109,26 +115,28 @@ def check_range(x: np.ndarray, columns: Sequence[Column], limits: np.ndarray, me
         warn(f"Extrapolating beyond the range of {', '.join(beyond)}. {there}.")
 
 
-def check_windows(
-    x: np.ndarray, components: np.ndarray, columns: Sequence[Column], limits: np.ndarray
-) -> None:
+def check_windows(x: np.ndarray, components: np.ndarray, terms: Sequence[Part], limits: np.ndarray) -> None:
     """For a method whose curves have holes."""
     holes = (np.isnan(components) & (x >= limits[0]) & (x <= limits[1])).any(axis=0)
     if holes.any():
-        names = _listed(columns[j].name for j in np.flatnonzero(holes).tolist())
+        names = _listed(terms[j].name for j in np.flatnonzero(holes).tolist())
         warn(f"Some values of {names} have no fitted row within a bandwidth, and are predicted as NaN.")
 
 
+def _fixed_factors(sample: Sample) -> list[int]:
+    """The columns whose levels have effects that are not shrunken."""
+    return [part.columns[0] for part in sample.design.parts if part.kind == "factor" and not part.hidden]
+
+
 def _check_levels(sample: Sample) -> None:
-    for column, codes in zip(sample.columns, sample.x.T, strict=True):
-        if column.kind == "factor":
-            single = np.flatnonzero(np.bincount(codes.astype(np.intp), sample.count) == 1)
-            if len(single):
-                others = f" (and so do {len(single) - 1} more)" if len(single) > 1 else ""
-                warn(
-                    f"In {column.name!r}, the level {column.levels[single[0]]!r} has only one row{others}. "
-                    "Such a row is fitted exactly, even if it is an outlier: correct the level, or merge it."
-                )
+    for column, codes in ((sample.columns[j], sample.x[:, j]) for j in _fixed_factors(sample)):
+        single = np.flatnonzero(np.bincount(codes.astype(np.intp), sample.count) == 1)
+        if len(single):
+            others = f" (and so do {len(single) - 1} more)" if len(single) > 1 else ""
+            warn(
+                f"In {column.name!r}, the level {column.levels[single[0]]!r} has only one row{others}. "
+                "Such a row is fitted exactly, even if it is an outlier: correct the level, or merge it."
+            )
 
 
 def _check_ties(sample: Sample, options: Options) -> None:
@@ -149,9 +157,11 @@ def _check_ties(sample: Sample, options: Options) -> None:
 def _check_dependence(sample: Sample) -> None:
     x, columns = sample.x, sample.columns
     few = x[_glance(len(x))]
-    involved = set(collinear_columns(x, REPEATED)) if len(columns) > 1 else set()
-    for j, k in permutations(range(len(columns)), 2):
-        if columns[j].kind == "factor" and all(_decides(rows[:, j], rows[:, k]) for rows in (few, x)):
+    fixed = [j for j, column in enumerate(columns) if not column.admits_new]
+    own = x if len(fixed) == len(columns) else x[:, fixed]
+    involved = {fixed[j] for j in collinear_columns(own, REPEATED)} if len(fixed) > 1 else set()
+    for j, k in product(_fixed_factors(sample), fixed):
+        if j != k and all(_decides(rows[:, j], rows[:, k]) for rows in (few, x)):
             involved |= {j, k}
     if involved:
         warn(
@@ -162,23 +172,23 @@ def _check_dependence(sample: Sample) -> None:
 
 def _decides(codes: np.ndarray, values: np.ndarray) -> bool:
     """Whether each level of a factor goes with a single value."""
-    index, of_level = codes.astype(np.intp), np.zeros(MAX_LEVELS)
+    index, of_level = codes.astype(np.intp), np.zeros(int(codes.max()) + 1)
     of_level[index] = values
     return np.array_equal(of_level[index], values)
 
 
-def _check_curves(columns: Sequence[Column], curves: Any, loss: str) -> None:
-    for column, stranded, narrowest in zip(columns, curves.stranded, curves.narrowest, strict=True):
-        if stranded > 0 and column.kind == "linear" and loss != "squared":
-            warn(f"The line of {column.name!r} leaves out {_rows(stranded)} far from the rest and off it.")
+def _check_curves(terms: Sequence[Part], curves: Any, loss: str) -> None:
+    for term, stranded, narrowest in zip(terms, curves.stranded, curves.narrowest, strict=True):
+        if stranded > 0 and term.kind == "linear" and loss != "squared":
+            warn(f"The line of {term.name!r} leaves out {_rows(stranded)} far from the rest and off it.")
         elif stranded > 0:
             warn(
-                f"In {column.name!r}, {_rows(stranded)} far from all others cannot be checked against any "
+                f"In {term.name!r}, {_rows(stranded)} far from all others cannot be checked against any "
                 "neighbour: the curve is unsupported there, and an outlier there could pass unseen."
             )
         if narrowest:
             warn(
-                f"The curve of {column.name!r} is as flexible as it can be. It may miss finer detail or, "
+                f"The curve of {term.name!r} is as flexible as it can be. It may miss finer detail or, "
                 "if the errors of neighbouring rows go together, be following the noise."
             )
 

@@ -11,15 +11,18 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
 from jaxrbf.additive import checks
+from jaxrbf.additive.interactions import missing_interactions
 from jaxrbf.additive.model import Model
 from jaxrbf.additive.model_file import read_model, write_model
 from jaxrbf.additive.scoring import r_squared
 from jaxrbf.additive.solving import solve_sample
 from jaxrbf.additive.summary import Summary, summarise
+from jaxrbf.additive.tables import term_tables
 from jaxrbf.additive.training import Evidence, Training
 from jaxrbf.data.columns import as_frame, find_columns, is_table
-from jaxrbf.data.formula import parse_formula
+from jaxrbf.data.design import CURVES, Part
 from jaxrbf.data.options import Options, check_choice, check_whole
+from jaxrbf.data.resolving import select
 from jaxrbf.data.sample import as_covariates, by_term, read_points, read_sample
 from jaxrbf.robust.outliers import CUTOFF
 from jaxrbf.smooth.inference.uncertainty import Uncertainty
@@ -44,7 +47,8 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
     bandwidth : "auto", "loo" (grid search), "gradient", or half-widths in the covariates' units (days
         for dates), as a sequence or a dict by name.
     warp : How far a covariate is moved toward its ranks before smoothing: "auto", or 0 to 1.
-    terms : A dict from column to "smooth", "linear" or "factor". Otherwise the column's type decides.
+    terms : A formula's right side, such as "a * b + random(g)"; or a dict from column to a kind, such as
+        "linear" or "factor". Otherwise each column's type decides.
     scale : The noise's standard deviation, or None to estimate it.
     noise : "constant", "varying" with every term, or "auto" to test each term for it.
     dtype : "float64" or "float32".
@@ -68,7 +72,7 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
         degree: Any = "auto",
         bandwidth: Any = "auto",
         warp: Any = "auto",
-        terms: Mapping[Any, str] | None = None,
+        terms: str | Mapping[Any, str] | None = None,
         scale: float | None = None,
         noise: str = "auto",
         dtype: Any = "float64",
@@ -114,8 +118,13 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """One value per row, NaN where a covariate is missing. A frame's columns are matched by name."""
+        link = self.predict_link(X)
+        return self._model.in_own_units(link)
+
+    def predict_link(self, X: Any) -> np.ndarray:
+        """The intercept plus the components: the prediction, before any transform is undone."""
         components = self.predict_components(X)
-        return self._model.predict(components)
+        return self._model.link(components)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The usual R-squared, over the rows that are complete."""
@@ -126,11 +135,11 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
         x, model = self._points(X), self._model
         components = model.components(x)
         if model.facts.method == "rbf":
-            checks.check_windows(x, components, model.columns, model.limits)
+            checks.check_windows(x, components, model.terms, model.design.by_term(model.limits))
         return components
 
     def slopes(self, X: Any) -> np.ndarray:
-        """Rows x terms: each curve's derivative, per day for a date, and NaN for a factor."""
+        """Rows x terms: each curve's derivative, per day for a date, and NaN for levels and surfaces."""
         self._require_smooth("slopes")
         return self._model.slopes(self._points(X))
 
@@ -146,12 +155,14 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
     def bands(self, X: Any, level: float = 0.95, simultaneous: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """`lower, upper`, each rows x terms. A simultaneous band holds its whole curve at once."""
         uncertainty = self._uncertainty("bands", level)
-        return self._model.bands(uncertainty, self._points(X), level, simultaneous)
+        x, model = self._points(X), self._model
+        return _around(model.components(x), model.margins(uncertainty, level, simultaneous)(x))
 
     def slope_bands(self, X: Any, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """`lower, upper` for `slopes`, point by point."""
         uncertainty = self._uncertainty("slopes", level)
-        return self._model.slope_bands(uncertainty, self._points(X), level)
+        x, model = self._points(X), self._model
+        return _around(model.slopes(x), model.slope_margins(uncertainty, x, level))
 
     def curves(
         self, points: int = 200, level: float = 0.95, simultaneous: bool = False
@@ -159,18 +170,20 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
         """For each term, a table of its `effect` at `x` over its range or levels, with band and `noise`."""
         model = self._fitted_model()
         check_whole("points", points, 2)
-        grid = model.grid(points)
-        values = {"effect": model.components(grid)}
-        if model.facts.method == "smooth":
-            bands = model.bands(self._uncertainty("bands", level), grid, level, simultaneous)
-            values.update(lower=bands[0], upper=bands[1])
-        values["noise"] = model.noise_by_term(grid)
-        tables = {}
-        for j, column in enumerate(model.columns):
-            rows = slice(len(column.levels) or None)
-            own = {name: matrix[rows, j] for name, matrix in values.items()}
-            tables[column.name] = pd.DataFrame({"x": column.decode(grid[rows, j]), **own})
-        return tables
+        if model.facts.method != "smooth":
+            return term_tables(model, points, None)
+        return term_tables(
+            model, points, model.margins(self._uncertainty("bands", level), level, simultaneous)
+        )
+
+    def interactions(self) -> pd.DataFrame:
+        """The pairs of terms whose interaction the residuals say is missing, strongest first."""
+        self._require_smooth("tests")
+        return missing_interactions(self._training)
+
+    def sides_of(self, term: Part) -> list[Part]:
+        """The two sides of one of `terms_` that is an interaction."""
+        return [self._fitted_model().design.parts[side] for side in term.sides]
 
     def residual_table(self) -> pd.DataFrame:
         """Observed, fitted, residual, residual in scales and weight, under the data's own row labels."""
@@ -199,7 +212,7 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
         """Write the curves, their bands and the summary, but no training row. `jaxrbf.load` reads them."""
         self._require_smooth("model file, since it needs its training rows to predict")
         parameters = self.get_params()
-        names = [column.name for column in self._model.columns]
+        names = [part.name for part in self._model.terms]
         for name, value in parameters.items():
             if isinstance(value, Mapping):
                 parameters[name] = {names[j]: item for j, item in by_term(name, value, names).items()}
@@ -226,6 +239,10 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
     @property
     def residuals_(self) -> np.ndarray:
         return self._training.residuals
+
+    @property
+    def link_residuals_(self) -> np.ndarray:
+        return self._training.link_residuals
 
     @property
     def held_out_residuals_(self) -> np.ndarray:
@@ -261,7 +278,7 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
 
     def _adopt(self, model: Model, evidence: Training | Evidence, named: bool) -> Self:
         self._model, self._evidence = model, evidence
-        smoothness, smooth = model.smoothness, [column.kind == "smooth" for column in model.columns]
+        smoothness, smooth = model.smoothness, [part.kind in CURVES for part in model.terms]
         self.intercept_, self.scale_ = model.intercept, model.scale
         self.bandwidth_ = np.where(smooth, smoothness.bandwidth, np.nan)
         self.degree_ = smoothness.degree.astype(int)
@@ -269,10 +286,11 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
         self.n_iter_, self.converged_ = model.facts.n_iter, model.facts.converged
         self.n_rows_, self.n_dropped_ = model.facts.n_rows, model.facts.n_dropped
         self.response_, self.columns_ = model.facts.response, model.columns
-        self.n_features_in_ = len(model.columns)
+        self.link_name_, self.terms_ = model.facts.modelled, model.terms
+        self.n_features_in_ = len(model.features)
         self.__dict__.pop("feature_names_in_", None)
         if named:
-            self.feature_names_in_ = np.array([column.name for column in model.columns], dtype=object)
+            self.feature_names_in_ = np.array(model.features, dtype=object)
         return self
 
     @property
@@ -296,11 +314,12 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
         X = as_covariates(X)
         names = {column.name for column in model.columns}
         by_name = table and (self._named or names <= set(map(str, X.columns)))
-        x = read_points(X, model.columns, by_name)
+        x = read_points(X, model.columns, by_name, model.features)
         if self._named and not table:
             checks.warn("X does not have valid feature names, so its columns are taken in the fitted order.")
-        checks.check_range(x, model.columns, model.limits, model.facts.method)
-        return x
+        model.design.check(x, getattr(X, "index", range(len(x))))
+        checks.check_range(x, model.columns, model.design, model.limits, model.facts.method)
+        return model.design.by_term(x)
 
     def _require_smooth(self, what: str) -> None:
         if self._fitted_model().facts.method != "smooth":
@@ -313,24 +332,34 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
         return self._evidence.uncertainty
 
 
+def _around(values: np.ndarray, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return values - margins, values + margins
+
+
 def fit(
     formula: str, data: Any, *, sample_weight: Any = None, prob: Any = None, **parameters: Any
 ) -> AdditiveRegressor:
-    """Fit `"y ~ a + linear(b) + factor(c)"` to a table. Other keywords are `AdditiveRegressor`'s.
+    """Fit `"y ~ a * b + linear(c) + random(g)"` to a table. Other keywords are `AdditiveRegressor`'s.
 
     `sample_weight` and `prob` are one value per row, or the name of a column, which a dot then leaves out.
     """
-    parsed, data = parse_formula(formula), as_frame(data)
+    data = as_frame(data)
     per_row = {"sample_weight": sample_weight, "prob": prob}
     columns = {key: find_columns([name], data)[0] for key, name in per_row.items() if isinstance(name, str)}
     per_row |= {key: data[label] for key, label in columns.items()}
-    X, y, kinds = parsed.select(data, reserved=columns.values())
-    if kinds:
-        terms = parameters.get("terms") or {}
-        if not isinstance(terms, Mapping):
-            raise ValueError(f"With kinds in the formula, terms must be a dict by column, not {terms!r}.")
-        parameters["terms"] = {**terms, **kinds}
-    return AdditiveRegressor(**parameters).fit(X.rename(columns=str), y, **per_row)
+    chosen, terms = select(formula, data, columns.values()), parameters.get("terms") or {}
+    X = chosen.covariates.rename(columns=str)
+    if isinstance(terms, str) or (chosen.kinds != {} and not isinstance(terms, Mapping)):
+        raise ValueError(
+            f"The formula gives the terms, so terms may only be a dict by column, not {terms!r}."
+        )
+    if chosen.kinds is None:
+        parameters["terms"] = chosen.text(
+            {X.columns[j]: kind for j, kind in by_term("terms", terms, list(X)).items()}
+        )
+    elif chosen.kinds:
+        parameters["terms"] = {**terms, **chosen.kinds}
+    return AdditiveRegressor(**parameters).fit(X, chosen.response, **per_row)
 
 
 def load(path: str | os.PathLike[str]) -> AdditiveRegressor:

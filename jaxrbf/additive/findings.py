@@ -27,7 +27,11 @@ def skew(
         return
     if abs(np.average(u, weights=near)) > _TRIFLE:
         gap = np.average(np.where(near > 0, residuals, 0), weights=near)
-        other = ", or fit the log of the response" if gap > 0 and y[near > 0].min() > 0 else ""
+        other = (
+            ", or fit the log of the response"
+            if gap > 0 and not model.facts.transform and y[near > 0].min() > 0
+            else ""
+        )
         yield (
             "The residuals are skewed, so the fit is the typical value. The mean lies about "
             f"{_number(abs(gap), 2)} {'above' if gap > 0 else 'below'} it. "
@@ -51,7 +55,7 @@ def neighbours(model: Model, x: np.ndarray, listed: np.ndarray) -> Iterator[str]
     total, share = np.count_nonzero(listed), listed.mean()
     if total < _FEWEST:
         return
-    for column, origin, values in zip(model.columns, model.origin, x.T, strict=True):
+    for column, values in zip(model.columns, x.T, strict=True):
         marks = np.unique(np.quantile(values[listed], np.linspace(0, 1, _MARKS), method="nearest"))
         # Odd cells hold the rows at a mark, and even ones those between two.
         edges = np.c_[marks, np.nextafter(marks, np.inf)].ravel()
@@ -63,7 +67,7 @@ def neighbours(model: Model, x: np.ndarray, listed: np.ndarray) -> Iterator[str]
         best = np.unravel_index(excess.argmax(), excess.shape)
         found, among = int(hits[best]), int(rows[best])
         if found >= max(_FEWEST, _PART * total) and bdtrc(found - 1, among, share) < _CHANCE / x.size:
-            low, high = _texts(column, marks[list(best)].astype(float) + origin)
+            low, high = _texts(column, marks[list(best)].astype(float))
             where = f"have {column.name} = {low}"
             where = where if low == high else f"are neighbours, with {column.name} from {low} to {high}"
             yield f"{found:,} of the listed rows {where}, where there are {among:,} rows in all."

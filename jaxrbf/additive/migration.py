@@ -12,9 +12,19 @@ Contents = tuple[dict[str, Any], dict[str, Any]]
 
 
 def migrated(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Contents:
-    for step in (_from_format_1, _from_format_2)[header["format"] - 1 :]:
+    for step in (_from_format_1, _from_format_2, _from_format_3)[header["format"] - 1 :]:
         header, arrays = step(header, arrays)
     return header, arrays
+
+
+def _from_format_3(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Contents:
+    """It had one term for each column."""
+    plain = {"transform": "", "period": 0.0, "calendar": None, "sides": [], "hidden": False}
+    columns = header["columns"]
+    terms = [
+        {"name": own["name"], "kind": own["kind"], "columns": [j]} | plain for j, own in enumerate(columns)
+    ]
+    return header | {"features": [own["name"] for own in columns], "terms": terms, "grids": 0}, arrays
 
 
 def _from_format_2(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Contents:

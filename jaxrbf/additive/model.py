@@ -2,13 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxrbf.data.columns import Column
+from jaxrbf.data.design import LABELLED, Design, Part
+from jaxrbf.data.transforms import TRANSFORMS
 from jaxrbf.runtime.blocks import by_blocks
 from jaxrbf.smooth.inference.uncertainty import Uncertainty
+
+_WIDE_BLOCKS = 16  # a block of such values is this many times the usual one
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,12 @@ class Facts:
     gaps: dict[str, int]
     n_iter: int
     converged: bool
+    transform: str = ""  # of the response
+
+    @property
+    def modelled(self) -> str:
+        """The name of what the terms add up to."""
+        return f"{self.transform}({self.response})" if self.transform else self.response
 
 
 class Smoothness(NamedTuple):
@@ -39,74 +50,131 @@ class Smoothness(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    """Its arrays are NumPy's. Points `x` are encoded by `columns`, in float64, with NaN where missing."""
+    """Its arrays are NumPy's. Points `x` have each term's covariate, hidden terms included: encoded by its
+    column, in float64, and with NaN where missing. What is said of the terms leaves out the hidden ones."""
 
     facts: Facts
+    features: tuple[str, ...]  # the names of all the caller's columns, used or not
     columns: tuple[Column, ...]
-    limits: np.ndarray  # 2 x terms
-    origin: np.ndarray  # the curves take x less this
+    design: Design
+    limits: np.ndarray  # 2 x columns
+    origin: np.ndarray  # the curves take the design's inputs less this
     intercept: float
     scale: float
     smoothness: Smoothness
     curves: Any  # the method's `on_host`
 
     @property
+    def terms(self) -> tuple[Part, ...]:
+        return self.design.parts[: self.design.shown]
+
+    @property
     def noise_varies(self) -> bool:
         return self.facts.method == "smooth" and bool(self.curves.log_noise.any())
+
+    def column_of(self, part: Part) -> Column:
+        return self.columns[part.columns[0]]
 
     def components(self, x: np.ndarray) -> np.ndarray:
         return self.at(self.curves.components, x)
 
-    def predict(self, components: np.ndarray) -> np.ndarray:
+    def link(self, components: np.ndarray) -> np.ndarray:
         return self.intercept + np.einsum("ij->i", components)
 
+    def in_own_units(self, link: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return TRANSFORMS[self.facts.transform].undo(link) if self.facts.transform else link
+
     def slopes(self, x: np.ndarray) -> np.ndarray:
-        slopes = self.at(self.curves.slopes, x)
-        slopes[:, [column.kind == "factor" for column in self.columns]] = np.nan
-        return slopes
+        def of_inputs(inputs: np.ndarray) -> np.ndarray:
+            slopes = self.curves.slopes(inputs)
+            for grid in self.curves.grids:
+                if (side := self._sloping.get(int(grid.term))) is not None:
+                    slopes[:, grid.term] = grid.slope(inputs, side)
+            return slopes
+
+        return self._in_covariates_units(self.at(of_inputs, x), x)
 
     def intervals(self, uncertainty: Uncertainty, x: np.ndarray, level: float) -> np.ndarray:
         noise = self.noise_scale(x) * self.at(uncertainty.noise_factor, x)
-        spread = np.hypot(noise, self.at(uncertainty.prediction_error, x))
-        return self.predict(self.components(x))[:, None] + spread[:, None] * uncertainty.error_limits(level)
+        spread = np.hypot(noise, self.at(uncertainty.prediction_error, x, uncertainty))
+        link = self.link(self.components(x))
+        return self.in_own_units(link[:, None] + spread[:, None] * uncertainty.error_limits(level))
 
-    def bands(
-        self, uncertainty: Uncertainty, x: np.ndarray, level: float, simultaneous: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        margin = self.at(uncertainty.standard_errors, x) * uncertainty.multipliers(level, simultaneous)
-        if simultaneous:
-            margin += self.at(uncertainty.bias_allowance, x)
-        components = self.components(x)
-        return components - margin, components + margin
+    def margins(
+        self, uncertainty: Uncertainty, level: float, simultaneous: bool
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """A function of points: how far each term's band reaches to either side."""
+        multipliers = uncertainty.multipliers(level, simultaneous)
 
-    def slope_bands(
-        self, uncertainty: Uncertainty, x: np.ndarray, level: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        margin = self.at(uncertainty.slope_errors, x) * uncertainty.multipliers(level, simultaneous=False)
-        slopes = self.slopes(x)
-        return slopes - margin, slopes + margin
+        def of_inputs(inputs: np.ndarray) -> np.ndarray:
+            margins = uncertainty.standard_errors(inputs) * multipliers
+            return margins + uncertainty.bias_allowance(inputs) if simultaneous else margins
+
+        return lambda x: self.at(of_inputs, x, uncertainty)
+
+    def slope_margins(self, uncertainty: Uncertainty, x: np.ndarray, level: float) -> np.ndarray:
+        multipliers = uncertainty.multipliers(level, simultaneous=False)
+        margins = self.at(
+            lambda own: uncertainty.slope_errors(own, self._sloping) * multipliers, x, uncertainty
+        )
+        return self._in_covariates_units(margins, x)
 
     def noise_scale(self, x: np.ndarray) -> np.ndarray:
-        return self.at(lambda centred: self.curves.row_scales(centred, self.scale), x)
+        return self.at(lambda inputs: self.curves.row_scales(inputs, self.scale), x)
 
     def noise_by_term(self, x: np.ndarray) -> np.ndarray:
         """The scale along each term, with the others at their typical noise."""
         if not self.noise_varies:
-            return np.full(x.shape, self.scale)
-        return self.scale * self.at(self.curves.noise_factors, x)
+            return np.full((len(x), self.design.shown), self.scale)
 
-    def at(self, function: Callable[[np.ndarray], Any], x: np.ndarray) -> np.ndarray:
-        """`function` of centred points, which gives one value per point or one per point and term."""
-        values = by_blocks(lambda block: function(np.nan_to_num(block - self.origin)), x)
+        def factors(inputs: np.ndarray) -> np.ndarray:
+            own = self.curves.noise_factors(inputs)
+            for j, part in enumerate(self.terms):
+                own[:, j] = own[:, part.sides or (j,)].prod(axis=1)
+            return own
+
+        return self.scale * self.at(factors, x)
+
+    def at(
+        self, function: Callable[[np.ndarray], Any], x: np.ndarray, wide: Uncertainty | None = None
+    ) -> np.ndarray:
+        """`function` of the core's inputs, which gives one value per point or one per point and term.
+
+        It is `wide` if it makes a value for each coefficient on the way.
+        """
+        x, width = self.design.applied(x), 0 if wide is None else len(wide.covariance) // _WIDE_BLOCKS
+        values = by_blocks(lambda block: function(np.nan_to_num(block - self.origin)), x, width)
         if (missing := np.isnan(x)).any():
             values[missing if values.ndim == 2 else missing.any(axis=1)] = np.nan
-        return values
+        return values[:, : self.design.shown] if values.ndim == 2 else values
+
+    def steps(self, part: Part, points: int) -> np.ndarray:
+        """Even steps over a term's covariate, or its levels."""
+        if part.kind in LABELLED:
+            return np.arange(len(self.column_of(part).levels), dtype=float)
+        return part.steps(self.limits[:, part.columns[0]], points)
 
     def grid(self, points: int = 200) -> np.ndarray:
-        """Even steps over each covariate's range. A factor's column holds its levels, and then NaN."""
-        points = max(points, *(len(column.levels) for column in self.columns))
-        grid = np.linspace(self.limits[0], self.limits[1], points)
-        for j, column in enumerate(self.columns):
-            if column.kind == "factor":
-                grid[:, j] = np.where(np.arange(points) < len(column.levels), np.arange(points), np.nan)
+        """Each term's steps, and then NaN."""
+        steps = [self.steps(part, points) for part in self.design.parts]
+        grid = np.full((max(map(len, steps)), len(steps)), np.nan)
+        for j, own in enumerate(steps):
+            grid[: len(own), j] = own
         return grid
+
+    @cached_property
+    def _sloping(self) -> dict[int, int]:
+        """The interactions of a number and a factor, and which side is the number."""
+        labelled = {
+            j: [self.design.parts[side].kind in LABELLED for side in part.sides]
+            for j, part in enumerate(self.terms)
+        }
+        return {j: sides.index(False) for j, sides in labelled.items() if sum(sides) == 1}
+
+    def _in_covariates_units(self, slopes: np.ndarray, x: np.ndarray) -> np.ndarray:
+        for j, part in enumerate(self.terms):
+            along = part.sides[self._sloping[j]] if j in self._sloping else j
+            own = self.design.parts[along]
+            slopes[:, j] *= np.nan if own.sides or own.kind in LABELLED else own.slope(x[:, along])
+        return slopes

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxrbf.additive.checks import check_sample, check_solution
 from jaxrbf.additive.model import Facts, Model, Smoothness
 from jaxrbf.additive.training import Training
-from jaxrbf.data.columns import Column
+from jaxrbf.data.design import CURVES, Part
 from jaxrbf.data.inputs import prepare
 from jaxrbf.data.options import Options, per_term
 from jaxrbf.data.sample import Sample, by_term
@@ -27,17 +27,17 @@ _NO_NOISE = 1e-12  # the scale of a constant response, as a share of it
 def solve_sample(
     sample: Sample, options: Options, bandwidth: Any, degree: Any, warp: Any, dtype: str, backend: str
 ) -> Training:
-    columns = sample.columns
+    terms = sample.design.parts[: sample.design.shown]
     check_sample(sample, options)
     options = replace(
         options,
-        terms=[column.kind for column in columns],
-        degree=_per_term("degree", degree, columns, unused=1),
-        warp=_per_term("warp", warp, columns, unused=0),
+        terms=sample.design,
+        degree=_per_term("degree", degree, terms, unused=1),
+        warp=_per_term("warp", warp, terms, unused=0),
     )
     if options.scale is None and sample.y[0] == sample.y[-1] and not np.ptp(sample.y):
         options = replace(options, scale=_NO_NOISE * (abs(sample.y[0]) or 1))
-    bandwidth, chosen = _bandwidth(bandwidth, columns), method(options.method)
+    bandwidth, chosen = _bandwidth(bandwidth, terms), method(options.method)
     if backend == "auto":
         backend = "jax" if sample.x.size >= _GPU_CELLS and has_accelerator() else chosen.backends[0]
     if backend not in chosen.backends:
@@ -58,18 +58,33 @@ def solve_sample(
         gaps=sample.gaps,
         n_iter=int(solution.n_iter),
         converged=bool(solution.converged),
+        transform=sample.transform,
     )
     model = Model(
         facts=facts,
-        columns=columns,
+        features=sample.features,
+        columns=sample.columns,
+        design=sample.design,
         limits=sample.limits,
         origin=problem.x_origin.sum(axis=0, dtype=np.float64),
         intercept=problem.y_origin + float(solution.intercept),
         scale=float(solution.scale),
-        smoothness=Smoothness(*(getattr(solution, name).astype(np.float64) for name in Smoothness._fields)),
+        smoothness=Smoothness(
+            *(getattr(solution, name)[: len(terms)].astype(np.float64) for name in Smoothness._fields)
+        ),
         curves=chosen.on_host(solution.curves),
     )
-    return Training(model, problem, solution, sample.y.copy(), sample.labels)
+    covariates = None if sample.design.is_plain else np.array(sample.x)
+    y = sample.y.copy()
+    return Training(
+        model,
+        problem,
+        solution,
+        y,
+        sample.observed.copy() if sample.transform else y,
+        sample.labels,
+        covariates,
+    )
 
 
 @contextmanager
@@ -84,22 +99,22 @@ def _device(with_jax: bool) -> Iterator[str]:
         yield next(iter(jax.device_put(0).devices())).device_kind
 
 
-def _bandwidth(bandwidth: Any, columns: Sequence[Column]) -> Any:
+def _bandwidth(bandwidth: Any, terms: Sequence[Part]) -> Any:
     if isinstance(bandwidth, str):
         return bandwidth
-    values = _per_term("bandwidth", bandwidth, columns, unused=1)
-    for column, value in zip(columns, values, strict=True):
+    values = _per_term("bandwidth", bandwidth, terms, unused=1)
+    for term, value in zip(terms, values, strict=True):
         if not 0 < value < np.inf:
-            raise ValueError(f"The bandwidth of {column.name!r} must be a positive number, not {value:g}.")
+            raise ValueError(f"The bandwidth of {term.name!r} must be a positive number, not {value:g}.")
     return values
 
 
-def _per_term(parameter: str, value: Any, columns: Sequence[Column], unused: float) -> Any:
+def _per_term(parameter: str, value: Any, terms: Sequence[Part], unused: float) -> Any:
     """One number per term, from one for all, one for each, one for each smooth term, or a dict."""
     if isinstance(value, str):
         return value
-    names = [column.name for column in columns]
-    smooth = [j for j, column in enumerate(columns) if column.kind == "smooth"]
+    names = [term.name for term in terms]
+    smooth = [j for j, term in enumerate(terms) if term.kind in CURVES]
     if isinstance(value, Mapping) or (isinstance(value, pd.Series) and value.index.dtype.kind == "O"):
         given = by_term(parameter, dict(value), names)
         if missing := [names[j] for j in smooth if j not in given]:

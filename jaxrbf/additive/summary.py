@@ -9,7 +9,9 @@ import pandas as pd
 
 from jaxrbf.additive.model import Model
 from jaxrbf.additive.training import Statistics
+from jaxrbf.data.design import CURVES
 from jaxrbf.data.sample import describe_gaps
+from jaxrbf.data.sizes import FEW_LEVELS
 from jaxrbf.robust.outliers import CUTOFF
 
 _WIDTH, _INDENT = 110, 11
@@ -36,25 +38,32 @@ class Summary(str):
         return f'<div class="{classes}"><b>{html.escape(self.heading)}</b>{lines}{tables}</div>'
 
     def _tables(self) -> list[pd.DataFrame]:
-        return [self.terms, self.effects] if len(self.effects) else [self.terms]
+        return _shown(self.terms, self.effects)
 
 
 def summarise(model: Model, statistics: Statistics, uncertainty: Any) -> Summary:
-    heading, terms = f"Additive model of {model.facts.response}", _terms(model, uncertainty)
+    heading, terms = f"Additive model of {model.facts.modelled}", _terms(model, uncertainty)
     lines, effects = _lines(model, statistics, uncertainty), _effects(model, uncertainty, terms["shape"])
     wrapped = (
         textwrap.fill(text, _WIDTH, initial_indent=name.ljust(_INDENT), subsequent_indent=" " * _INDENT)
         for name, text in lines.items()
     )
     blocks = [heading, "\n".join(wrapped)]
-    blocks += [_text(_cells(table)) for table in (terms, effects) if len(table)]
+    blocks += [_text(_cells(table)) for table in _shown(terms, effects)]
     summary = Summary("\n\n".join(blocks))
     summary.heading, summary.lines, summary.terms, summary.effects = heading, lines, terms, effects
     return summary
 
 
+def _shown(terms: pd.DataFrame, effects: pd.DataFrame) -> list[pd.DataFrame]:
+    """A large factor's levels would drown the rest, and stay in `.effects`."""
+    if len(effects) >= FEW_LEVELS:
+        effects = effects[effects.index.map(effects.index.value_counts()) < FEW_LEVELS]
+    return [terms, effects] if len(effects) else [terms]
+
+
 def _lines(model: Model, statistics: Statistics, uncertainty: Any) -> dict[str, str]:
-    facts, names = model.facts, [column.name for column in model.columns]
+    facts, names = model.facts, [part.name for part in model.design.parts]
     loss = "squared loss" if facts.loss == "squared" else f"{facts.loss} loss ({facts.tuning:g})"
     dropped = f", {facts.n_dropped:,} dropped ({describe_gaps(facts.gaps)})" if facts.n_dropped else ""
     robust = "" if facts.loss == "squared" else ", robust"
@@ -63,7 +72,7 @@ def _lines(model: Model, statistics: Statistics, uncertainty: Any) -> dict[str, 
     correlated = ", ".join(
         f"{correlation:.2f} along {name}" for name, correlation in correlations if correlation
     )
-    timed = ", ".join(column.name for column in model.columns if column.holds in ("date", "utc", "duration"))
+    timed = ", ".join(dict.fromkeys(c.name for c in model.columns if c.holds in ("date", "utc", "duration")))
     lines = {
         "Method": f"{facts.method}, {loss}, {facts.dtype} on {facts.device}",
         "Rows": f"{facts.n_rows:,} used{dropped}",
@@ -82,9 +91,9 @@ def _lines(model: Model, statistics: Statistics, uncertainty: Any) -> dict[str, 
 
 def _noise(model: Model) -> str:
     noise = model.noise_by_term(model.grid())
-    ratios = np.nanmax(noise, axis=0) / np.nanmin(noise, axis=0)
+    ratios = np.fmax.reduce(noise) / np.fmin.reduce(noise) * [not part.sides for part in model.terms]
     drivers = (j for j in np.argsort(-ratios, kind="stable") if ratios[j] >= 1.05)
-    named = ", ".join(f"{ratios[j]:.1f}-fold with {model.columns[j].name}" for j in drivers)
+    named = ", ".join(f"{ratios[j]:.1f}-fold with {model.terms[j].name}" for j in drivers)
     return f" (typical: the noise varies {named or 'by under 5%'})"
 
 
@@ -102,7 +111,7 @@ def _outliers(statistics: Statistics, rows: int) -> str:
 
 def _shape(model: Model, term: int) -> str:
     """Of a smooth term, in words, where its bandwidth would say nothing."""
-    if model.columns[term].kind != "smooth" or model.facts.method != "smooth":
+    if model.terms[term].kind not in CURVES or model.facts.method != "smooth":
         return ""
     nodes, values = model.curves.nodes[term], model.curves.values[term]
     if np.ptp(values) < _FLAT * model.scale:
@@ -116,34 +125,38 @@ def _shape(model: Model, term: int) -> str:
 
 
 def _terms(model: Model, uncertainty: Any) -> pd.DataFrame:
-    smoothness, kinds = model.smoothness, np.array([column.kind for column in model.columns])
+    smoothness, kinds = model.smoothness, np.array([part.kind for part in model.terms])
     settings = {"bandwidth": smoothness.bandwidth, "degree": smoothness.degree, "warp": smoothness.warp}
     table = {
         "kind": kinds,
-        **{name: np.where(kinds == "smooth", values, np.nan) for name, values in settings.items()},
+        **{name: np.where(np.isin(kinds, CURVES), values, np.nan) for name, values in settings.items()},
         "edf": smoothness.edf,
-        "p_value": np.nan if uncertainty is None else uncertainty.p_values,
+        "p_value": np.nan if uncertainty is None else uncertainty.p_values[: len(kinds)],
         "shape": [_shape(model, term) for term in range(len(kinds))],
     }
-    return pd.DataFrame(table, pd.Index([column.name for column in model.columns], name="term"))
+    return pd.DataFrame(table, pd.Index([part.name for part in model.terms], name="term"))
 
 
 def _effects(model: Model, uncertainty: Any, shapes: pd.Series) -> pd.DataFrame:
-    """Each line's slope, and each level's difference from the first."""
-    rows = []
+    """Each line's slope, each level's difference from the first, and the spread of random effects."""
+    rows: list[tuple] = []
     if uncertainty is not None:
         grid = model.grid(3)
-        components, slopes = model.components(grid), model.slopes(grid)
-        baseline = grid[0] - model.origin
-        contrast_errors = model.at(lambda x: uncertainty.contrast_errors(x, baseline), grid)
-        for j, column in enumerate(model.columns):
-            if column.kind == "linear" or shapes.iloc[j] == "line":
-                rows.append((column.name, "slope", slopes[1, j], uncertainty.line_error(j)))
-            for i, level in enumerate(column.levels[1:], 1):
+        components, baseline = model.components(grid), model.design.applied(grid[:1])[0] - model.origin
+        contrast_errors = model.at(lambda x: uncertainty.contrast_errors(x, baseline), grid, uncertainty)
+        slopes = model.at(model.curves.slopes, grid[1:2])[0]
+        doubts = {
+            int(own.term): doubt for own, doubt in zip(uncertainty.grids, uncertainty.doubts, strict=True)
+        }
+        for j, part in enumerate(model.terms):
+            if part.kind == "linear" or shapes.iloc[j] == "line":
+                rows.append((part.name, "slope", slopes[j], uncertainty.line_error(j)))
+            if part.kind == "random":
+                rows.append((part.name, "standard deviation", *model.scale * doubts[j].deviation))
+            levels = model.column_of(part).levels if part.kind == "factor" else ()
+            for i, level in enumerate(levels[1:], 1):
                 difference = components[i, j] - components[0, j]
-                rows.append(
-                    (column.name, f"{level} vs {column.levels[0]}", difference, contrast_errors[i, j])
-                )
+                rows.append((part.name, f"{level} vs {levels[0]}", difference, contrast_errors[i, j]))
     return pd.DataFrame(rows, columns=["term", "effect", "estimate", "std_error"]).set_index("term")
 
 

@@ -44,38 +44,51 @@ class Training:
     model: Model
     problem: Problem
     solution: Solution
-    y: np.ndarray
+    y: np.ndarray  # after any transform
+    observed: np.ndarray
     labels: pd.Index
+    x: np.ndarray | None  # the covariates, unless they are the core's own columns
 
     @property
     def covariates(self) -> np.ndarray:
-        return self.problem.rows.x + self.model.origin
+        return self.problem.rows.x + self.model.origin if self.x is None else self.x
 
     @cached_property
     def components(self) -> np.ndarray:
-        return by_blocks(self.model.curves.components, self.problem.rows.x)
+        return by_blocks(self.model.curves.components, self.problem.rows.x)[:, : self.model.design.shown]
+
+    @cached_property
+    def link(self) -> np.ndarray:
+        return self.model.link(self.components)
 
     @cached_property
     def fitted(self) -> np.ndarray:
-        return self.model.predict(self.components)
+        return self.model.in_own_units(self.link)
 
     @cached_property
     def residuals(self) -> np.ndarray:
-        return self.y - self.fitted
+        return self.observed - self.fitted
+
+    @cached_property
+    def link_residuals(self) -> np.ndarray:
+        return self.y - self.link if self.model.facts.transform else self.residuals
 
     @cached_property
     def scaled(self) -> np.ndarray:
         """The residuals, each in its own row's scale."""
         model = self.model
         with np.errstate(over="ignore"):
-            return self.residuals / by_blocks(
+            return self.link_residuals / by_blocks(
                 lambda x: model.curves.row_scales(x, model.scale), self.problem.rows.x
             )
 
     @cached_property
     def held_out_residuals(self) -> np.ndarray:
         predicted = method(self.model.facts.method).held_out_on_host(self.problem, self.solution)
-        return np.where(np.isfinite(predicted), self.y - self.problem.y_origin - predicted, np.nan)
+        errors = self.y - self.problem.y_origin - predicted
+        if self.model.facts.transform:
+            errors = self.observed - self.model.in_own_units(self.y - errors)
+        return np.where(np.isfinite(predicted), errors, np.nan)
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -93,14 +106,14 @@ class Training:
             location = m_location(
                 *_thinned(y, count, model.scale), 0 * median, model.scale, loss, facts.tuning
             )
-            about = self.residuals, y - location
+            about = self.link_residuals, y - location
             deviance, null = (float(count @ loss.rho(values / model.scale, facts.tuning)) for values in about)
         units = model.scale**2 if facts.loss == "squared" else 1
         listed, rows = self.flagged(), self.problem.rows
         findings = [
-            *skew(model, self.y, self.residuals, self.scaled, count / rows.prob),
-            *shared_code(model, self.y, listed),
-            *neighbours(model, rows.x, listed),
+            *skew(model, self.y, self.link_residuals, self.scaled, count / rows.prob),
+            *shared_code(model, self.observed, listed),
+            *neighbours(model, self.covariates, listed),
         ]
         r_squared, above = 1 - deviance / null if null else np.nan, int((self.scaled[listed] > 0).sum())
         return Statistics(deviance * units, r_squared, int(listed.sum()), above, findings)
@@ -118,7 +131,7 @@ class Training:
 
     def table(self, rows: Any = slice(None)) -> pd.DataFrame:
         columns = {
-            "observed": self.y,
+            "observed": self.observed,
             "fitted": self.fitted,
             "residual": self.residuals,
             "scaled_residual": self.scaled,

@@ -15,13 +15,16 @@ def read_complete(source: str, text: str, reading: "Reading") -> tuple["pd.DataF
     """The covariates and the response in the complete rows, and how many rows were left out."""
     import pandas as pd
 
-    from jaxrbf.data.formula import parse_formula
+    from jaxrbf.data.resolving import select
     from jaxrbf.data.sample import read_sample
 
-    formula = parse_formula(text)
-    frame, response, kinds = formula.select(read_data(source, reading))
-    if "smooth" in kinds.values():
-        raise ValueError("This command fits no smooth terms: name the column alone, or use 'jaxrbf fit'.")
+    chosen = select(text, read_data(source, reading))
+    frame, response, kinds = chosen.covariates, chosen.response, chosen.kinds
+    if kinds is None or not set(kinds.values()) <= {"linear", "factor"}:
+        raise ValueError(
+            "This command fits no smooth terms, interactions, random effects or transforms: name each "
+            "column alone, or use 'jaxrbf fit'."
+        )
     sample = read_sample(frame, response, kinds, sample_weight=None, prob=None)
     if dropped := sample.dropped:
         warnings.warn(f"Left out {dropped:,} of {len(frame):,} rows for missing values.", stacklevel=2)

@@ -70,7 +70,7 @@ def fit(data: str, formula: str, out: Path | None, as_json: bool, reading: "Read
     """Fit a robust additive model, and list its outliers.
 
     DATA is a CSV, TSV, Parquet or Excel file, or 'airquality' or 'penguins'. FORMULA is like
-    "y ~ a + linear(b) + factor(c)", or "y ~ ." for all other columns.
+    "y ~ a * b + linear(c) + random(g)", or "y ~ ." for all other columns.
     """
     from jaxrbf.data.formula import parse_formula
 
@@ -114,6 +114,7 @@ def _write(model: "AdditiveRegressor", table: "pd.DataFrame", out: Path) -> list
 
     matplotlib.use("Agg")
     from jaxrbf import plots
+    from jaxrbf.data.sizes import FEW_LEVELS
     from jaxrbf.data.tables import write_csv
     from jaxrbf.plots.data import MOST_COLUMNS
     from jaxrbf.runtime.atomic import atomic_write
@@ -128,11 +129,15 @@ def _write(model: "AdditiveRegressor", table: "pd.DataFrame", out: Path) -> list
         file.write(f"{with_outliers(model.summary(), model.outliers())}\n".encode())
     write_csv(model.residual_table().assign(outlier=model.is_outlier()).reset_index(), path["fitted.csv"])
     write_csv(model.outliers().reset_index(), path["outliers.csv"])
-    curves = {term: curve.astype({"x": object}) for term, curve in model.curves().items()}
+    curves = {
+        term: curve.astype({x: object for x in ("x", "x2") if x in curve})
+        for term, curve in model.curves().items()
+    }
     write_csv(pd.concat(curves, names=["term"]).reset_index("term"), path["curves.csv"])
     plots.save_figure(model.plot(), path["curves.png"])
     plots.save_figure(plots.diagnostics(model), path["diagnostics.png"])
-    kinds = {column.name: column.kind for column in model.columns_[: MOST_COLUMNS - 1]}
+    shown = [column for column in model.columns_ if len(column.levels) <= FEW_LEVELS] or model.columns_
+    kinds = {column.name: column.kind for column in shown[: MOST_COLUMNS - 1]}
     used = table.loc[model.rows_, [*kinds, model.response_]]
     plots.save_figure(
         plots.pairs(used, model.outliers(), {**kinds, model.response_: "smooth"}), path["pairs.png"]

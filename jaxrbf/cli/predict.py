@@ -1,5 +1,6 @@
 """`jaxrbf predict`."""
 
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,8 +40,11 @@ def predict(model_file: Path, data: str, level: float, out: Path | None, reading
     table = read_data(data, reading, verbatim=True)
     from jaxrbf.additive.estimator import load
 
-    lower, upper = load(model_file).predict_interval(table, level).T
-    for name, values in {"prediction": (lower + upper) / 2, "lower": lower, "upper": upper}.items():
+    model = load(model_file)
+    lower, upper = model.predict_interval(table, level).T
+    with warnings.catch_warnings(action="ignore"):  # which were just given
+        prediction = model.predict(table)
+    for name, values in {"prediction": prediction, "lower": lower, "upper": upper}.items():
         while name in table:
             name += "_"
         table[name] = values

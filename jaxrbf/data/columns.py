@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from jaxrbf.data.cells import Cells, label
-from jaxrbf.data.options import MAX_LEVELS
 
 _DAY = pd.Timedelta(days=1)
 _NAMES_SHOWN = 12
@@ -27,6 +26,8 @@ class Column:
     kind: str = "smooth"  # or "linear" or "factor"
     holds: str = "number"  # or "date", "utc" (a date with a time zone), "duration" or "label"
     levels: tuple[str, ...] = ()
+    admits_new: bool = False  # an unseen level gets the code after the last
+    zone: str = ""  # of dates that have one
 
     def encode(self, values: pd.Series) -> np.ndarray:
         values = _from_arrow(values)
@@ -72,7 +73,9 @@ class Column:
         spellings = Counter(map(meant, self.levels))
         by_value = {meant(level): code[level] for level in self.levels if spellings[meant(level)] == 1}
         codes = np.array([code.get(text, by_value.get(meant(text), -1)) for text in cells.texts], float)
-        if (unseen := codes == -1).any():
+        if self.admits_new:
+            codes[codes == -1] = len(self.levels)
+        elif (unseen := codes == -1).any():
             advice = suggest(cells.texts[np.argmax(unseen)], self.levels, "levels")
             cells.refuse(unseen, f"is a level that the model has not seen. {advice}")
         return cells.spread(codes)
@@ -90,7 +93,10 @@ def read_column(values: pd.Series, kind: str | None = None) -> tuple[Column, np.
     if holds in ("number", "label"):
         return Column(name, kind or "smooth"), to_numbers(values)
     days, holds = _to_days(values, holds)
-    return Column(name, kind or "smooth", holds), days
+    zone = getattr(values.dtype, "tz", "")
+    # dateutil's zones know only their file, which ends in their name.
+    name_of_zone = str(zone).rpartition("zoneinfo/")[2].removesuffix("')")
+    return Column(name, kind or "smooth", holds, zone=name_of_zone), days
 
 
 def to_numbers(values: pd.Series) -> np.ndarray:
@@ -187,11 +193,6 @@ def _holds(values: pd.Series) -> str:
 def _levels(cells: Cells, declared: bool) -> tuple[str, ...]:
     values = cells.values
     present = set(cells.texts) - {""}
-    if len(present) > MAX_LEVELS:
-        raise ValueError(
-            f"Column {values.name!r} has {len(present)} levels, and a factor may have {MAX_LEVELS}: "
-            "merge the rare ones, or leave it out."
-        )
     if not declared and len(present) > max(10, len(values) / 2):
         raise ValueError(
             f"Column {values.name!r} has {len(present)} different texts in {len(values)} rows, like an "

@@ -1,78 +1,118 @@
-"""Model formulas such as `y ~ a + linear(b) + factor(c)`. They name columns and never evaluate code."""
+"""Reading model formulas such as `y ~ a * b + random(c)`. They name columns and never evaluate code."""
 
 import re
-import warnings
-from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-import pandas as pd
+from jaxrbf.data.calendar import PERIODS
+from jaxrbf.data.design import LABELLED, MONOTONE
+from jaxrbf.data.transforms import TRANSFORMS
 
-from jaxrbf.data.columns import as_frame, find_columns
-from jaxrbf.data.tables import UNNAMED
+_KINDS = {"s": "smooth"} | {kind: kind for kind in ("smooth", "linear", "cyclic", *LABELLED, *MONOTONE)}
+_BARE = r"[^\s`~+\-*:/^|(),=]+"
+_NAME = rf"(?:`[^`]+`|{_BARE})"
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
-_KINDS = {"s": "smooth", "smooth": "smooth", "linear": "linear", "factor": "factor"}
-_NAME = r"`[^`]+`|[^\s`~+\-*:/^|(),=]+"
-_TERM = rf"\s*(?:(?P<function>\w+)\s*\(\s*(?P<argument>{_NAME})\s*\)|(?P<name>{_NAME}))\s*"
-_RESPONSE = re.compile(rf"\s*({_NAME})\s*~")
-_SIGNED_TERM = re.compile(rf"(?P<sign>[+-]){_TERM}(?=[+-]|\Z)")
+
+def _call(function: str, arguments: str) -> str:
+    return rf"{function}\s*\(\s*{arguments}\s*\)"
+
+
+_TRANSFORM, _KIND = f"(?:{'|'.join(TRANSFORMS)})", f"(?:{'|'.join(_KINDS)})"
+_SECOND = rf"(?:{_NUMBER}|['\"]?(?:{'|'.join(PERIODS)})['\"]?)"
+_VALUE = f"(?:{_call(_TRANSFORM, _NAME)}|{_NAME})"
+_WITH_SECOND = _call("(?:cyclic|factor|random)", rf"{_VALUE}\s*,\s*{_SECOND}")
+_ATOM = f"(?:{_WITH_SECOND}|{_call(_KIND, _VALUE)}|{_VALUE})"
+_BOTH = _call("(?:s|smooth)", rf"(?P<left>{_ATOM})\s*,\s*(?P<right>{_ATOM})")
+_TERM = rf"(?:(?P<first>{_ATOM})(?:\s*(?P<join>[*:])\s*(?P<second>{_ATOM}))?|{_BOTH})"
+_SIGNED_TERM = rf"(?P<sign>[+-])\s*{_TERM}\s*(?=[+-]|\Z)"
 _GRAMMAR = (
-    "Write 'y ~ a + b' or 'y ~ . - c', where a term is a column, linear(column) or factor(column). "
-    "Put a name with spaces or signs in `back quotes`, and compute transformed columns beforehand."
+    "Write 'y ~ a + b' or 'y ~ . - c'. A term is a column; linear, factor, random, increasing, decreasing, "
+    "log, log1p or sqrt of one; cyclic(column, period); or a * b or a:b of two of these. "
+    "Put a name with spaces or signs in `back quotes`."
 )
+# What other packages write, and our spelling.
+_SPELLINGS = {
+    r"\b(te|t2)\s*\(": "For te(a, b), write a * b.",
+    r"\bti\s*\(": "For ti(a, b), write a:b.",
+    r"\bbs\s*=\s*['\"]c[cp]": 'For bs = "cc", write cyclic(x, period).',
+    r"\bbs\s*=\s*['\"]re|\|": "For a random effect, write random(g).",
+    r"\bbs\s*=\s*['\"](?!c[cp]|re)": "Leave out bs =: write s(x), or increasing(x) or decreasing(x).",
+    r"\bby\s*=": "For s(x, by = g), write x * g.",
+    r"\bk\s*=": "Leave out k =: the size of the basis is automatic, so write s(x) or x.",
+    r"[*:][^+]*[*:]|\bs\s*\([^()=]*,[^()=]*,[^()=]*\)": "An interaction has two sides, not more.",
+}
 
 
-@dataclass(frozen=True)
-class Formula:
-    response: str
-    terms: dict[str, str | None]  # each named column's kind, or None where its type decides
-    others: bool  # whether a dot asks for every other column
-    removed: tuple[str, ...]
+class Atom(NamedTuple):
+    """A column, and what is done with it."""
 
-    def select(
-        self, data: Any, reserved: Collection[Any] = ()
-    ) -> tuple[pd.DataFrame, pd.Series, dict[str, str]]:
-        """The covariates, the response and the kinds that the formula forces, under the data's names.
+    name: str
+    transform: str = ""
+    kind: str = ""  # or else the column's type decides
+    second: float | str = 0  # the period, or the number of levels
 
-        A dot leaves out the `reserved` columns.
-        """
-        frame = as_frame(data)
-        named = [self.response, *self.terms, *self.removed]
-        label = dict(zip(named, find_columns(named, frame.columns), strict=True))
-        chosen = [label[name] for name in self.terms if name not in self.removed]
-        if self.others:
-            rest = [column for column in frame.columns if column not in (*label.values(), *reserved)]
-            if unnamed := [column for column in rest if re.fullmatch(UNNAMED, str(column))]:
-                warnings.warn(f"The dot leaves out the columns with no header: {unnamed}.", stacklevel=3)
-            wanted = {*chosen, *rest} - {*unnamed}
-            chosen = find_columns([str(c) for c in frame.columns if c in wanted], frame.columns)
-        if not chosen:
-            raise ValueError("The formula leaves no covariate.")
-        kinds = {
-            str(label[name]): kind for name, kind in self.terms.items() if kind and label[name] in chosen
-        }
-        return frame[chosen], frame[label[self.response]], kinds
+    @property
+    def period(self) -> float | str:
+        return self.second if self.kind == "cyclic" else 0
+
+    def text(self, quote: bool = True) -> str:
+        text = f"`{self.name}`" if quote and not re.fullmatch(rf"(?!\.\Z){_BARE}", self.name) else self.name
+        text = f"{self.transform}({text})" if self.transform else text
+        second = f", {self.second}".removesuffix(".0") if self.second else ""
+        return f"{self.kind}({text}{second})" if self.kind else text
 
 
-def parse_formula(text: str) -> Formula:
+class Term(NamedTuple):
+    atoms: tuple[Atom, ...]  # one, or an interaction's two
+    implied: bool = False  # by `a * b`, so that the formula may also name it
+
+
+class Formula(NamedTuple):
+    response: Atom | None
+    terms: tuple[Term, ...]
+    others: bool = False  # whether a dot asks for every other column
+    removed: tuple[Term, ...] = ()
+
+
+def parse_formula(text: str, needs_response: bool = True) -> Formula:
     if not isinstance(text, str):
         raise TypeError(f"A formula is text such as 'y ~ a + b', not a {type(text).__name__}.")
-    if not (start := _RESPONSE.match(text)):
+    start = re.match(rf"\s*({_VALUE})?\s*~", text)
+    response = _atom(start[1]) if start and start[1] else None
+    if needs_response and not response:
         raise ValueError(f"The formula {text!r} does not start with one column and '~'. {_GRAMMAR}")
-    response, rest = start[1].strip("`"), "+" + text[start.end() :]
-    terms: dict[str, str | None] = {}
-    others, removed = False, []
+    rest, others = "+" + text[start.end() if start else 0 :], False
+    terms: dict[str, list[Term]] = {"+": [], "-": []}
     while rest:
-        term = _SIGNED_TERM.match(rest)
-        if not term or (term["function"] and term["function"] not in _KINDS):
-            raise ValueError(f"Cannot read the formula at {rest[1:].strip() or text!r}. {_GRAMMAR}")
-        rest, name = rest[term.end() :], (term["name"] or term["argument"]).strip("`")
-        if term["name"] == "." and term["sign"] == "+":
+        if not (found := re.match(_SIGNED_TERM, rest)):
+            advice = " ".join(ours for theirs, ours in _SPELLINGS.items() if re.search(theirs, rest))
+            raise ValueError(f"Cannot read the formula at {rest[1:].strip() or text!r}. {advice or _GRAMMAR}")
+        rest = rest[found.end() :]
+        if found[0].split() in (["+", "."], ["+."]):
             others = True
-        elif term["sign"] == "-":
-            removed.append(name)
-        elif name == response or name in terms:
-            raise ValueError(f"The formula names {name!r} twice.")
         else:
-            terms[name] = _KINDS.get(term["function"])
-    return Formula(response, terms, others, tuple(removed))
+            terms[found["sign"]] += _expanded(found)
+    return Formula(response, tuple(terms["+"]), others, tuple(terms["-"]))
+
+
+def _expanded(found: re.Match[str]) -> list[Term]:
+    atoms = tuple(_atom(text) for text in found.group("first", "second", "left", "right") if text)
+    if len(atoms) == 1 or found["join"] == ":":
+        return [Term(atoms)]
+    if monotone := [atom for atom in atoms if atom.kind in MONOTONE]:
+        raise ValueError(f"{monotone[0].text()} cannot be crossed: an interaction would undo its order.")
+    return [Term(atoms[:1], True), Term(atoms[1:], True), Term(atoms, True)]
+
+
+def _atom(text: str) -> Atom:
+    if found := re.fullmatch(_call(f"({_KIND})", rf"({_VALUE})(?:\s*,\s*({_SECOND}))?"), text):
+        kind, second = _KINDS[found[1]], (found[3] or "0").strip("'\"")
+        atom = _atom(found[2])._replace(kind=kind, second=second if second in PERIODS else float(second))
+        if kind == "cyclic" and not atom.second:
+            raise ValueError(f"{text} needs a period: cyclic(x, 24), or for dates year, week or day.")
+        if kind in LABELLED and (atom.transform or isinstance(atom.second, str) or atom.second % 1):
+            raise ValueError(f"Cannot read {text}: write {kind}({atom.name}).")
+        return atom
+    if found := re.fullmatch(_call(f"({_TRANSFORM})", f"({_NAME})"), text):
+        return Atom(found[2].strip("`"), found[1])
+    return Atom(text.strip("`"))

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxrbf.data.options import MAX_LEVELS, RESOLUTIONS, Options, per_term
+from jaxrbf.data.design import LABELLED, Design
+from jaxrbf.data.options import Options, per_term
 from jaxrbf.data.problem import Controls, Rows, Settings
+from jaxrbf.data.sizes import check_size, levels_of, sizes_of
 from jaxrbf.runtime.backends import backend, is_jax, is_traced
 from jaxrbf.runtime.blocks import slices
 from jaxrbf.runtime.threads import in_threads
 
 _ORIGIN_SAMPLE = 1001
-_MANY_ROWS = (2560, 300_000, 3_000_000)  # beyond each, curves begin with twice the basis functions
 
 
 def as_array(values: Any) -> Any:
@@ -34,6 +35,7 @@ class Problem:
     x_origin: np.ndarray  # 2 x terms: float32 parts whose sum is exact, whatever precision stores them
     y_origin: float
     options: Options
+    design: Design
     levels: dict[int, int]  # of each factor
 
     @cached_property
@@ -41,12 +43,9 @@ class Problem:
         return self.options.controls(self.rows.y.dtype)
 
     def settings(self, bandwidth_given: bool) -> Settings:
-        """A given bandwidth may be narrow, and under `jit` its curve could not grow: so it begins larger."""
-        count, kinds = self.rows.count, self.options.kinds(self.rows.x.shape[1])
-        step = int(np.searchsorted(_MANY_ROWS, self.size if is_traced(count) else count.sum()))
-        size = {"smooth": self.options.resolution or RESOLUTIONS[max(step, bandwidth_given)], "linear": 1}
-        sizes = tuple(size.get(kind) or self.levels[term] for term, kind in enumerate(kinds))
-        return self.options.settings(len(kinds), bandwidth_given, sizes)
+        count = self.size if is_traced(self.rows.count) else self.rows.count.sum()
+        sizes = sizes_of(self.design, self.levels, count, self.options.resolution, bandwidth_given)
+        return self.options.settings(self.design, bandwidth_given, sizes)
 
     def with_options(self, **changes: Any) -> "Problem":
         return replace(self, options=replace(self.options, **changes))
@@ -68,10 +67,10 @@ class Problem:
         terms, dtype = self.rows.x.shape[1], self.rows.x.dtype
         if is_traced(bandwidth):
             xp = import_module("jax.numpy")
-            bandwidth = xp.asarray(bandwidth, dtype)
+            bandwidth = self.design.padded(xp.asarray(bandwidth, dtype))
             per_term("bandwidth", np.ones(bandwidth.shape), terms)
             return xp.broadcast_to(bandwidth, (terms,))
-        values = per_term("bandwidth", bandwidth, terms)
+        values = per_term("bandwidth", self.design.padded(bandwidth), terms)
         if not np.all((values > 0) & np.isfinite(values)):
             raise ValueError(f"Every bandwidth must be a positive number, but they are {values.tolist()}.")
         return values.astype(dtype)
@@ -83,12 +82,14 @@ def prepare(x: Any, y: Any, options: Options, sample_weight: Any, prob: Any, dty
     x = x[:, None] if x.ndim == 1 else x
     if x.ndim != 2 or y.shape != x.shape[:1] or 0 in x.shape:
         raise ValueError(f"x must be rows x terms and y one value per row, not {x.shape} and {y.shape}.")
-    size, terms = x.shape
+    size, design = len(x), options.design(x.shape[1])
     count = _row_values("sample_weight", sample_weight, size, "at least 0", lambda v: (v >= 0) & (v < np.inf))
     prob = _row_values("prob", prob, size, "above 0 and at most 1", lambda v: (v > 0) & (v <= 1))
-    is_factor = np.array([kind == "factor" for kind in options.kinds(terms)])
+    levels = {j: levels_of(part, x) for j, part in enumerate(design.parts) if part.kind in LABELLED}
+    check_size(design, levels)
+    unchecked, x = is_traced(x), design.inputs(x)
 
-    x_origin = _float32_parts(_origin(x) * ~is_factor)
+    x_origin = _float32_parts(_origin(x) * [not (p.kind in LABELLED or p.period) for p in design.parts])
     y_origin = float(_origin(y))
     ones = np.broadcast_to(np.ones((), dtype), size)
     rows = Rows(
@@ -97,16 +98,18 @@ def prepare(x: Any, y: Any, options: Options, sample_weight: Any, prob: Any, dty
         count=ones if count is None else count.astype(dtype),
         prob=ones if prob is None else prob.astype(dtype),
     )
-    levels = {term: _levels(x, term) for term in np.flatnonzero(is_factor).tolist()}
-    return Problem(*_complete(rows), size, x_origin, y_origin, options, levels)
+    if unchecked:
+        rows = _spoiled_by_stray_codes(rows, levels)
+    return Problem(*_complete(rows), size, x_origin, y_origin, options, design, levels)
 
 
-def centred(x: Any, origin: Any, dtype: Any) -> Any:
-    """New points less the origin of a fit, with no precision lost before the cast."""
+def centred(x: Any, design: Design, origin: Any, dtype: Any) -> Any:
+    """New points as a fit's core reads them, with no precision lost before the cast."""
     x = as_array(x)
-    x = x[:, None] if x.ndim == 1 and origin.shape[1] == 1 else x
-    if x.ndim != 2 or x.shape[1] != origin.shape[1]:
-        raise ValueError(f"x must be points x {origin.shape[1]} terms, not {x.shape}.")
+    x = x[:, None] if x.ndim == 1 and design.width == 1 else x
+    if x.ndim != 2 or x.shape[1] != design.width:
+        raise ValueError(f"x must be points x {design.width} columns, not {x.shape}.")
+    x = design.inputs(x)
     if isinstance(x, np.ndarray) and not is_traced(origin):
         return (x - np.asarray(origin, np.float64).sum(axis=0)).astype(dtype)
     return (x - origin[0] - origin[1]).astype(dtype)
@@ -166,10 +169,9 @@ def _complete(rows: Rows) -> tuple[Rows, Any]:
     return rows._replace(x=x, y=y, count=rows.count * whole), missing
 
 
-def _levels(x: Any, term: int) -> int:
-    if is_traced(x):
-        return MAX_LEVELS
-    codes = np.nan_to_num(np.asarray(x)[:, term])
-    if not np.all((codes == np.round(codes)) & (codes >= 0) & (codes < MAX_LEVELS)):
-        raise ValueError(f"A factor's column must hold whole numbers from 0 to {MAX_LEVELS - 1}.")
-    return int(codes.max()) + 1
+def _spoiled_by_stray_codes(rows: Rows, levels: dict[int, int]) -> Rows:
+    """Nothing can be raised under `jit`. So a code beyond a factor's levels makes the whole fit NaN."""
+    for term, size in levels.items():
+        stray = ((rows.x[:, term] < 0) | (rows.x[:, term] >= size)).any()
+        rows = rows._replace(prob=backend(stray).xp.where(stray, np.nan, rows.prob))
+    return rows

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from jaxrbf.data.design import LABELLED, MONOTONE, Design
 from jaxrbf.data.problem import Controls, Settings
 from jaxrbf.robust.losses import LOSSES, stiffness
 from jaxrbf.runtime.backends import is_jax, is_traced
 
 METHOD_NAMES = ("smooth", "rbf")
-KINDS = ("smooth", "linear", "factor")
+KINDS = ("smooth", "linear", *LABELLED, *MONOTONE)  # that need no formula
 NOISES = ("auto", "constant", "varying")
 RESOLUTIONS = (32, 64, 128, 256)
-MAX_LEVELS = RESOLUTIONS[-1]
 
 
 def resolution_for(wanted: float) -> int:
@@ -57,14 +57,14 @@ def per_term(name: str, value: Any, terms: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Options:
-    """See docs/reference.md. `terms` is one kind per column."""
+    """See docs/reference.md. `terms` is one kind per column, a formula's right side, or a design."""
 
     method: str = "smooth"
     loss: str = "tukey"
     tuning: float | None = None
     degree: Any = "auto"
     warp: Any = "auto"
-    terms: Sequence[str] | None = None
+    terms: Sequence[str] | str | Design | None = None
     scale: Any = None
     noise: str = "auto"
     tol: float = 1e-7
@@ -88,20 +88,20 @@ class Options:
         if self.resolution not in (None, *RESOLUTIONS):
             raise ValueError(f"resolution must be None or one of {RESOLUTIONS}, not {self.resolution!r}.")
 
-    def settings(self, terms: int, bandwidth_given: bool, sizes: tuple[int, ...]) -> Settings:
-        kinds = self.kinds(terms)
-        degree = self._numbers("degree", self.degree, 1 if bandwidth_given else None, terms)
-        warp = self._numbers("warp", self.warp, 0 if bandwidth_given else None, terms)
+    def settings(self, design: Design, bandwidth_given: bool, sizes: tuple[int, ...]) -> Settings:
+        roles = tuple(part.role for part in design.parts)
+        degree = self._numbers("degree", self.degree, 1 if bandwidth_given else None, design)
+        warp = self._numbers("warp", self.warp, 0 if bandwidth_given else None, design)
         if degree is not None and not set(degree) <= {0, 1, 2, 3}:
             raise ValueError(f"degree must be 0, 1, 2 or 3, not {self.degree!r}.")
         if warp is not None and not all(0 <= share <= 1 for share in warp):
             raise ValueError(f"warp must lie between 0 and 1, not {self.warp!r}.")
-        if self.method == "rbf" and (any(warp or ()) or set(kinds) != {"smooth"}):
-            raise ValueError("method='rbf' has no warp and no linear or factor terms: use method='smooth'.")
+        if self.method == "rbf" and (any(warp or ()) or any(role.kind != "smooth" for role in roles)):
+            raise ValueError("method='rbf' has no warp, and only smooth terms: use method='smooth'.")
         return Settings(
             method=self.method,
             loss=self.loss,
-            kinds=kinds,
+            roles=roles,
             degree=None if degree is None else tuple(map(int, degree)),
             warp=warp,
             sizes=sizes if self.method == "smooth" else (),
@@ -123,16 +123,24 @@ class Options:
             None if scale is None else scale.astype(dtype), noise, tuning, mean_curvature, tol, steps, none
         )
 
-    def kinds(self, terms: int) -> tuple[str, ...]:
-        kinds = ("smooth",) * terms if self.terms is None else tuple(self.terms)
-        if len(kinds) != terms:
-            raise ValueError(f"terms has {len(kinds)} kinds, but x has {terms} columns.")
+    def design(self, width: int) -> Design:
+        if isinstance(self.terms, Design):
+            return self.terms
+        if isinstance(self.terms, str):
+            from jaxrbf.data.resolving import design_of_array  # which imports pandas
+
+            return design_of_array(self.terms, width)
+        kinds = ("smooth",) * width if self.terms is None else tuple(self.terms)
+        if len(kinds) != width:
+            raise ValueError(f"terms has {len(kinds)} kinds, but x has {width} columns.")
         for kind in kinds:
             check_choice("Each of terms", kind, KINDS)
-        return kinds
+        return Design.plain([f"x{j}" for j in range(width)], kinds)
 
     @staticmethod
-    def _numbers(name: str, value: Any, default: int | None, terms: int) -> tuple[float, ...] | None:
+    def _numbers(name: str, value: Any, default: int | None, design: Design) -> tuple[float, ...] | None:
         if is_auto(value):
             value = default
-        return None if value is None else tuple(per_term(name, value, terms).tolist())
+        if value is None:
+            return None
+        return tuple(per_term(name, design.padded(value), len(design.parts)).tolist())

@@ -16,15 +16,24 @@ class Rows(NamedTuple):
     prob: Float[Array, "rows"]  # the chance that the response was observed
 
 
+class Role(NamedTuple):
+    """What the core knows of a term."""
+
+    kind: str
+    period: float = 0.0
+    sides: tuple[int, ...] = ()  # an interaction's, among the terms
+    hidden: bool = False  # it is only such a side, and has no effect of its own
+
+
 class Settings(NamedTuple):
     """The choices that shape a compiled program. Hashable, so a static argument of `jit`."""
 
     method: str
     loss: str
-    kinds: tuple[str, ...]  # "smooth", "linear" or "factor" for each term
+    roles: tuple[Role, ...]
     degree: tuple[int, ...] | None  # None: chosen with the bandwidths
     warp: tuple[float, ...] | None  # likewise
-    sizes: tuple[int, ...]  # each term's basis functions or levels, for method="smooth"
+    sizes: tuple[int, ...]  # each term's levels, or its functions along a number; for method="smooth"
 
 
 class Controls(NamedTuple):

@@ -1,7 +1,7 @@
 """From what a caller passes to `fit` and `predict` to float64 arrays, in a few passes and few copies."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,14 @@ from jaxrbf.data.columns import (
     refuse_infinite,
     to_numbers,
 )
+from jaxrbf.data.design import LABELLED, Design
+from jaxrbf.data.formula import Atom, parse_formula
 from jaxrbf.data.options import KINDS, check_choice
+from jaxrbf.data.resolving import Terms, design_of, resolve
+from jaxrbf.data.transforms import TRANSFORMS
 
 _FOLD = 256
+_READINGS = ("smooth", "linear", "factor")  # a column's own kinds
 
 
 @dataclass(frozen=True)
@@ -27,13 +32,17 @@ class Sample:
     """The rows that a fit uses: complete, and of positive weight. `x` may be the caller's own array."""
 
     response: str
+    transform: str  # of the response
+    features: tuple[str, ...]  # the names of all the caller's columns, used or not
     columns: tuple[Column, ...]
+    design: Design
     x: np.ndarray
-    y: np.ndarray
+    observed: np.ndarray
+    y: np.ndarray  # after the transform
     count: np.ndarray | None
     prob: np.ndarray | None
     labels: pd.Index
-    limits: np.ndarray  # 2 x terms: each covariate's least and greatest value
+    limits: np.ndarray  # 2 x covariates: each covariate's least and greatest value
     dropped: int
     gaps: dict[str, int]  # how many rows each cause would drop by itself
 
@@ -48,7 +57,18 @@ def as_covariates(X: Any) -> pd.DataFrame | np.ndarray:
 
 
 def read_sample(X: pd.DataFrame | np.ndarray, y: Any, terms: Any, sample_weight: Any, prob: Any) -> Sample:
-    columns, x, labels = read_columns(X, terms)
+    features = _names(X)
+    formula = parse_formula(terms, needs_response=False) if isinstance(terms, str) else None
+    transform = formula.response.transform if formula and formula.response else ""
+    kinds = [] if formula else _kinds(terms, features)
+    if formula or not set(kinds) <= {None, *_READINGS}:
+        alone: Terms = [(Atom(name, kind=kind or ""),) for name, kind in zip(features, kinds, strict=False)]
+        columns, x, labels, design = _read_terms(
+            X, features, resolve(formula, features) if formula else alone
+        )
+    else:
+        columns, x, labels = read_columns(X, kinds)
+        design = Design.plain(features, [column.kind for column in columns])
     response, y = read_response(y, labels)
     count, prob = _per_row("sample_weight", sample_weight, labels), _per_row("prob", prob, labels)
     names, limits = [column.name for column in columns], column_limits(x)
@@ -76,17 +96,21 @@ def read_sample(X: pd.DataFrame | np.ndarray, y: Any, terms: Any, sample_weight:
         _require("prob", prob, (prob > 0) & (prob <= 1), labels, "above 0 and at most 1")
     if gaps or any(column.kind == "factor" for column in columns):
         limits = column_limits(x)
-    return Sample(response, tuple(columns), x, y, count, prob, labels, limits, size - len(y), gaps)
+    design.check(x, labels)
+    if transform:
+        TRANSFORMS[transform].check(f"{transform}({response})", y, labels)
+    rows = x, y, TRANSFORMS[transform].apply(y) if transform else y, count, prob, labels
+    return Sample(
+        response, transform, tuple(features), tuple(columns), design, *rows, limits, size - len(y), gaps
+    )
 
 
-def read_columns(X: pd.DataFrame | np.ndarray, terms: Any) -> tuple[list[Column], np.ndarray, pd.Index]:
+def read_columns(
+    X: pd.DataFrame | np.ndarray, kinds: Sequence[str | None] | None
+) -> tuple[list[Column], np.ndarray, pd.Index]:
     """The columns, their numbers and the rows' labels. An array of numbers comes back as it is, unchecked."""
-    if 0 in X.shape:
-        raise ValueError(f"X has {X.shape[0]} rows and {X.shape[1]} columns, so there is nothing to fit.")
-    names = _array_names(X.shape[1]) if isinstance(X, np.ndarray) else [str(name) for name in X.columns]
-    if len(set(names)) < len(names):
-        find_columns(names, names)  # which refuses, and names the repeated one
-    kinds = _kinds(terms, names)
+    names = _names(X)
+    kinds = kinds or [None] * len(names)
     if isinstance(X, np.ndarray):
         if "factor" not in kinds:
             columns = [Column(name, kind or "smooth") for name, kind in zip(names, kinds, strict=True)]
@@ -94,6 +118,33 @@ def read_columns(X: pd.DataFrame | np.ndarray, terms: Any) -> tuple[list[Column]
         X = pd.DataFrame(X, columns=names, copy=False)
     read = [read_column(values, kind) for (_, values), kind in zip(X.items(), kinds, strict=True)]
     return [column for column, _ in read], _stack([numbers for _, numbers in read]), X.index
+
+
+def _read_terms(
+    X: pd.DataFrame | np.ndarray, names: list[str], terms: Terms
+) -> tuple[list[Column], np.ndarray, pd.Index, Design]:
+    """Only the columns that the terms use. One that is both a number and a factor is read twice."""
+    frame = pd.DataFrame(X, columns=names, copy=False) if isinstance(X, np.ndarray) else X
+    read: dict[tuple[str, bool], tuple[Column, np.ndarray]] = {}
+    keys = {}
+    for atom in dict.fromkeys(atom for term in terms for atom in term):
+        kind = "factor" if atom.kind in LABELLED else "smooth" if atom != Atom(atom.name) else None
+        column, numbers = read_column(frame.iloc[:, names.index(atom.name)], kind)
+        key = keys[atom] = atom.name, column.kind == "factor"
+        admits_new = atom.kind == "random" and (key not in read or read[key][0].admits_new)
+        read[key] = replace(column, admits_new=admits_new), numbers
+    columns, order = [column for column, _ in read.values()], list(read)
+    design = design_of(terms, lambda atom: (order.index(keys[atom]), read[keys[atom]][0]))
+    return columns, _stack([numbers for _, numbers in read.values()]), frame.index, design
+
+
+def _names(X: pd.DataFrame | np.ndarray) -> list[str]:
+    if 0 in X.shape:
+        raise ValueError(f"X has {X.shape[0]} rows and {X.shape[1]} columns, so there is nothing to fit.")
+    names = _array_names(X.shape[1]) if isinstance(X, np.ndarray) else [str(name) for name in X.columns]
+    if len(set(names)) < len(names):
+        find_columns(names, names)  # which refuses, and names the repeated one
+    return names
 
 
 def read_response(y: Any, labels: pd.Index) -> tuple[str, np.ndarray]:
@@ -108,20 +159,27 @@ def read_response(y: Any, labels: pd.Index) -> tuple[str, np.ndarray]:
     return name, _numbers(name, y, labels)
 
 
-def read_points(X: pd.DataFrame | np.ndarray, columns: Sequence[Column], by_name: bool) -> np.ndarray:
-    """New rows, encoded as the fitted ones were."""
+def read_points(
+    X: pd.DataFrame | np.ndarray, columns: Sequence[Column], by_name: bool, features: Sequence[str] = ()
+) -> np.ndarray:
+    """New rows, encoded as the fitted ones were. By position, X has the `features`, or else the columns."""
     names = [column.name for column in columns]
+    features = list(features) or names
     if by_name and isinstance(X, pd.DataFrame):
         return _stack([c.encode(X[key]) for c, key in zip(columns, find_columns(names, X), strict=True)])
-    if X.shape[1] != len(columns):
+    if X.shape[1] != len(features):
         raise ValueError(
             f"X has {X.shape[1]} features, but AdditiveRegressor is expecting "
-            f"{len(columns)} features as input."
+            f"{len(features)} features as input."
         )
-    if isinstance(X, np.ndarray) and all(column.holds == "number" for column in columns):
+    if (
+        isinstance(X, np.ndarray)
+        and features == names
+        and all(column.holds == "number" for column in columns)
+    ):
         refuse_infinite(X, names, pd.RangeIndex(len(X)))
         return X.astype(np.float64, copy=False)
-    return read_points(pd.DataFrame(X).set_axis(names, axis=1), columns, by_name=True)
+    return read_points(pd.DataFrame(X).set_axis(features, axis=1), columns, by_name=True)
 
 
 def column_limits(x: np.ndarray, skip_nan: bool = False) -> np.ndarray:
@@ -174,7 +232,8 @@ def _kinds(terms: Any, names: list[str]) -> list[str | None]:
         terms = dict(zip(names, terms, strict=True))
     if not isinstance(terms, Mapping):
         raise ValueError(
-            f"terms must be a dict from column to kind, such as {{'a': 'linear'}}, not {terms!r}."
+            f"terms must be a formula's right side, such as 'a * b', or a dict from column to kind, such as "
+            f"{{'a': 'linear'}}, not {terms!r}."
         )
     for kind in terms.values():
         check_choice("Each kind in terms", kind, KINDS)

@@ -9,7 +9,9 @@ from matplotlib.figure import Figure
 
 from jaxrbf.data.columns import Column
 from jaxrbf.plots.canvas import CURVE, OTHER, jittered, legend, points, to_edges, view
-from jaxrbf.plots.terms import AdditiveFit, draw_along, positions, term_panels
+from jaxrbf.plots.crossed import draw_crossed
+from jaxrbf.plots.ranked import draw_ranked
+from jaxrbf.plots.terms import AdditiveFit, draw_along, is_ranked, positions, row_positions, term_panels
 from jaxrbf.plots.ticks import literal
 
 _FLATTENED, _CLOSE_UP = 5, 4  # a panel over 5 times as high as its effect is cut to 4 times
@@ -36,26 +38,32 @@ def curves(
         raise ValueError("The two models have no covariate in common.")
     names = labels or _names(model, other)
     band = f"{level * 100:g}% {'simultaneous ' if simultaneous else ''}band"
-    figure, axes = term_panels(model.columns_)
-    if has_rows := residuals and hasattr(model, "residuals_"):
-        x, outliers = model.covariates_, model.is_outlier(rule)
-    for j, (panel, column) in enumerate(zip(axes, model.columns_, strict=True)):
-        table = tables[column.name]
-        drawn = [table, others[column.name]] if column.name in others else [table]
+    figure, axes = term_panels(model, model.terms_, ranked=True)
+    outliers = model.is_outlier(rule) if residuals and hasattr(model, "link_residuals_") else None
+    for j, (panel, term) in enumerate(zip(axes, model.terms_, strict=True)):
+        table, column = tables[term.name], model.columns_[term.columns[0]]
+        if term.sides:
+            draw_crossed(panel, model, term, table, outliers)
+            continue
+        if is_ranked(model, term):
+            draw_ranked(panel, column, table)
+            continue
+        drawn = [table, others[term.name]] if term.name in others else [table]
         effects = np.concatenate([one["effect"] for one in drawn])
-        if has_rows:
-            partial_residual = model.components_[:, j] + model.residuals_
+        if outliers is not None:
+            x = jittered(row_positions(model, term, positions(column, table["x"])), column)
+            partial_residual = model.components_[:, j] + model.link_residuals_
             limits = _limits(table, effects, view(partial_residual, outliers))
-            points(panel, jittered(x[:, j], column), to_edges(panel, partial_residual, *limits), outliers)
+            points(panel, x, to_edges(panel, partial_residual, *limits), outliers)
         else:
             limits = _limits(table, effects, None)
         _draw_band(panel, column, table, band)
         for one, name, colour, dashes in zip(drawn, names, (CURVE, OTHER), ("-", "--"), strict=False):
             style = {"color": colour, "linestyle": dashes, "linewidth": 2, "label": literal(name)}
-            draw_along(panel, column, positions(column, one), one["effect"], **style)
+            draw_along(panel, column, positions(column, one["x"]), one["effect"], **style)
         if margin := 0.03 * (limits[1] - limits[0]):
             panel.set_ylim(limits[0] - margin, limits[1] + margin)
-    figure.supylabel(f"Effect on {literal(model.response_)}", fontsize="medium")
+    figure.supylabel(f"Effect on {literal(model.link_name_)}", fontsize="medium")
     legend(figure)
     return figure
 
@@ -89,7 +97,7 @@ def _names(model: AdditiveFit, other: AdditiveFit | None) -> tuple[str, str]:
 def _draw_band(panel: Axes, column: Column, table: pd.DataFrame, name: str) -> None:
     if "lower" not in table:
         return
-    x = positions(column, table)
+    x = positions(column, table["x"])
     style: dict[str, Any] = {"color": CURVE, "alpha": 0.22, "linewidth": 0, "label": name}
     if column.kind == "factor":
         panel.bar(x, table["upper"] - table["lower"], 0.6, table["lower"], **style)

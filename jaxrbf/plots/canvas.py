@@ -67,6 +67,10 @@ def points(panel: Axes, x: np.ndarray, y: np.ndarray, outliers: np.ndarray | Non
         panel.scatter(x[~marked], y[~marked], s=size, color=POINT, alpha=0.55, linewidths=0)
     else:
         _density(panel, x, y)  # with the outliers, for not all of them may get a mark
+    mark_outliers(panel, x, y, marked)
+
+
+def mark_outliers(panel: Axes, x: np.ndarray, y: np.ndarray, marked: np.ndarray) -> None:
     if marked.any():
         shown = np.flatnonzero(marked)
         if len(x) > MOST_POINTS:

@@ -3,8 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from jaxrbf.data.sizes import FEW_LEVELS
 from jaxrbf.plots.canvas import CURVE, jittered, legend, points, to_edges
-from jaxrbf.plots.terms import AdditiveFit, draw_along, positions, term_panels
+from jaxrbf.plots.terms import AdditiveFit, draw_along, positions, row_positions, term_panels
 from jaxrbf.plots.ticks import literal
 from jaxrbf.robust.outliers import CUTOFF
 
@@ -17,23 +18,32 @@ def noise(model: AdditiveFit, rule: str = "scale") -> Figure:
     The other terms' share in each size is divided out, as in the scale. A loaded model has no residuals.
     """
     tables = model.curves()
-    figure, axes = term_panels(model.columns_)
-    if has_rows := hasattr(model, "residuals_"):
-        x, outliers = model.covariates_, model.is_outlier(rule)
+    terms = [
+        term
+        for term in model.terms_
+        if not term.sides and len(model.columns_[term.columns[0]].levels) <= FEW_LEVELS
+    ]
+    if not terms:
+        raise ValueError("The noise is drawn along a term of one covariate, and this model has none.")
+    figure, axes = term_panels(model, terms, ranked=False)
+    if has_rows := hasattr(model, "link_residuals_"):
+        outliers = model.is_outlier(rule)
         scaled = np.abs(model.residual_table()["scaled_residual"].to_numpy())
-    for j, (panel, column) in enumerate(zip(axes, model.columns_, strict=True)):
-        grid, scale = positions(column, tables[column.name]), tables[column.name]["noise"].to_numpy()
+    for panel, term in zip(axes, terms, strict=True):
+        column, table = model.columns_[term.columns[0]], tables[term.name]
+        grid, scale = positions(column, table["x"]), table["noise"].to_numpy()
         top = CUTOFF * scale.max()
         if has_rows:
-            sizes = scaled * np.interp(x[:, j], grid, scale) if top else np.abs(model.residuals_)
+            x = row_positions(model, term, grid)
+            sizes = scaled * np.interp(x, grid, scale) if top else np.abs(model.link_residuals_)
             top = np.clip(sizes.max(), top, _HEIGHT * scale.max())
-            points(panel, jittered(x[:, j], column), to_edges(panel, sizes, 0, top or 1), outliers)
+            points(panel, jittered(x, column), to_edges(panel, sizes, 0, top or 1), outliers)
         draw_along(panel, column, grid, scale, color=CURVE, linewidth=2, label="noise scale")
         dotted = {"linewidth": 1, "linestyle": ":", "label": f"{CUTOFF} scales"}
         draw_along(panel, column, grid, CUTOFF * scale, color=CURVE, **dotted)
         panel.set_ylim(np.array([-0.02, 1.04]) * (top or 1))
         if np.allclose(scale, scale[0], rtol=1e-6, atol=0):
             panel.set_title("constant", loc="left", fontsize="small", color=CURVE)
-    figure.supylabel(f"Noise in {literal(model.response_)}", fontsize="medium")
+    figure.supylabel(f"Noise in {literal(model.link_name_)}", fontsize="medium")
     legend(figure)
     return figure

@@ -1,6 +1,7 @@
 """What the plots of an additive model share: what they ask of it, and one panel for each of its terms."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,13 +10,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxrbf.data.columns import Column
+from jaxrbf.data.design import Part
+from jaxrbf.data.sizes import FEW_LEVELS
 from jaxrbf.plots.canvas import panels
-from jaxrbf.plots.ticks import LEVELS_PER_PANEL, label_axis
+from jaxrbf.plots.ticks import LEVELS_PER_PANEL, cycle_ticks, label_axis
 
 
 class AdditiveFit(Protocol):
     loss: str
+    link_name_: str
     response_: str
+    terms_: tuple[Part, ...]
     columns_: tuple[Column, ...]
 
     @property
@@ -23,28 +28,51 @@ class AdditiveFit(Protocol):
     @property
     def components_(self) -> np.ndarray: ...
     @property
-    def residuals_(self) -> np.ndarray: ...
+    def link_residuals_(self) -> np.ndarray: ...
     def curves(self, *, level: float = ..., simultaneous: bool = ...) -> dict[str, pd.DataFrame]: ...
     def residual_table(self) -> pd.DataFrame: ...
+    def sides_of(self, term: Part) -> list[Part]: ...
     def is_outlier(self, rule: str) -> np.ndarray: ...
 
 
-def term_panels(columns: tuple[Column, ...]) -> tuple[Figure, list[Axes]]:
-    """A factor with many levels gets a wider panel."""
-    widths = [max(1, math.ceil(len(column.levels) / LEVELS_PER_PANEL)) for column in columns]
+def is_ranked(model: AdditiveFit, term: Part) -> bool:
+    """Its levels are drawn in the order of their effects."""
+    return term.kind == "random" or (
+        not term.sides and len(model.columns_[term.columns[0]].levels) > FEW_LEVELS
+    )
+
+
+def term_panels(model: AdditiveFit, terms: Sequence[Part], ranked: bool) -> tuple[Figure, list[Axes]]:
+    """A factor with many levels gets a wider panel. Interactions, and if so `ranked` levels, label their own."""
+    columns = [
+        None if term.sides or (ranked and is_ranked(model, term)) else model.columns_[term.columns[0]]
+        for term in terms
+    ]
+    widths = [max(1, math.ceil(len(column.levels) / LEVELS_PER_PANEL)) if column else 1 for column in columns]
     figure, axes = panels(len(columns), widths=widths)
-    for panel, column in zip(axes, columns, strict=True):
-        label_axis(panel.xaxis, column)
-        if column.kind == "factor":
-            panel.set_xlim(-0.6, len(column.levels) - 0.4)
+    for panel, column, term in zip(axes, columns, terms, strict=True):
+        if column:
+            label_axis(panel.xaxis, column)
+            if term.calendar:
+                cycle_ticks(panel.xaxis, term.calendar)
+            if column.kind == "factor":
+                panel.set_xlim(-0.6, len(column.levels) - 0.4)
     return figure, axes
 
 
-def positions(column: Column, table: pd.DataFrame) -> np.ndarray:
-    """Where the rows of one of `model.curves()` lie along the axis."""
+def positions(column: Column, values: pd.Series) -> np.ndarray:
+    """Where the `x` of one of `model.curves()` lie along the axis."""
     if column.kind == "factor":  # a second model may have other levels
-        return table["x"].map({level: i for i, level in enumerate(column.levels)}).to_numpy(float)
-    return column.encode(table["x"].rename(column.name))
+        return values.map({level: i for i, level in enumerate(column.levels)}).to_numpy(float)
+    return column.encode(values.rename(column.name))
+
+
+def row_positions(model: AdditiveFit, term: Part, steps: np.ndarray) -> np.ndarray:
+    """Those of the rows. A cyclic term's are moved into the period that its `steps` span."""
+    values = model.covariates_[:, term.columns[0]]
+    if term.period and not term.transform:
+        return steps[0] + term.applied(values) / term.period * (steps[-1] - steps[0])
+    return values
 
 
 def draw_along(panel: Axes, column: Column, x: np.ndarray, heights: Any, **style: Any) -> None:

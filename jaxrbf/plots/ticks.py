@@ -5,12 +5,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import rcParams
 from matplotlib.axis import Axis, XAxis
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.dates import (
+    AutoDateLocator,
+    ConciseDateFormatter,
+    DateFormatter,
+    DayLocator,
+    HourLocator,
+    MonthLocator,
+)
 from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import FixedLocator, FuncFormatter, Locator, MaxNLocator, ScalarFormatter
 
+from jaxrbf.data.calendar import Calendar
 from jaxrbf.data.columns import Column
 
 LEVELS_PER_PANEL = 25  # as many as can be named side by side
@@ -38,6 +47,18 @@ def label_axis(axis: Axis, column: Column) -> None:
         axis.set_major_formatter(ConciseDateFormatter(locator))
     else:
         number_ticks(axis)
+
+
+def cycle_ticks(axis: Axis, calendar: Calendar) -> None:
+    """Months, weekdays or hours, for one cycle of dates."""
+    zone: Any = calendar.zone and pd.Timestamp(0, tz=calendar.zone).tzinfo or None
+    locator, form = {
+        "year": (MonthLocator(tz=zone), "%b"),
+        "week": (DayLocator(tz=zone), "%a"),
+        "day": (HourLocator(range(0, 24, 3), tz=zone), "%H:%M"),
+    }[calendar.cycle]
+    axis.set_major_locator(_Thinned(locator))
+    axis.set_major_formatter(DateFormatter(form, zone))
 
 
 def number_ticks(axis: Axis) -> None:

@@ -44,7 +44,7 @@ class State(NamedTuple):
 
 
 def degrees(settings: Settings) -> tuple[int, ...]:
-    return settings.degree or (1,) * len(settings.kinds)
+    return settings.degree or (1,) * len(settings.roles)
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ def slices(rows: int, width: int, values: int = _CACHE_VALUES) -> list[slice]:
     return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
 
 
-def by_blocks(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
-    """`function(x)`, for a function that treats each row on its own."""
-    first, *rest = slices(*x.shape)
+def by_blocks(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, width: int = 0) -> np.ndarray:
+    """`function(x)`, for a function that treats each row on its own, as if it had `width` values at least."""
+    first, *rest = slices(len(x), max(x.shape[1], width))
     head = function(x[first])
     if not rest:
         return head

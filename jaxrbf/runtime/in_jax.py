@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -48,14 +48,55 @@ def repeat(step: Callable[[Any], Any], state: Any, times: int) -> Any:
     return lax.fori_loop(0, times, lambda _, now: step(now), state)
 
 
-def by_block(function: Callable[[Array, Array], Array], rows: int) -> Array:
-    blocks = -(-rows // _SHORT)
-    index = jnp.arange(rows + -rows % blocks).reshape(blocks, -1)
+class Parts:
+    def __init__(self, make: Callable[[Callable], Array], rows: int, width: int) -> None:
+        self._make, self._rows = make, rows
+        self._kept = make(_whole) if rows <= _SHORT else None
 
-    def of_block(own: Array) -> Array:
-        return function(jnp.minimum(own, rows - 1), own < rows)
+    def total(self, function: Callable[..., tuple[Array, ...]]) -> tuple[Array, ...]:
+        if self._kept is not None:
+            return function(self._kept, _whole, True)
+        return tuple(stack.sum(axis=0) for stack in self._each(function))
 
-    return each(jax.checkpoint(of_block) if blocks > 1 else of_block, index, elsewhere=-(-blocks // _GROUPS))
+    def joined(self, function: Callable[..., Array]) -> Array:
+        if self._kept is not None:
+            return function(self._kept, _whole, True)
+        return self._each(function).ravel()[: self._rows]
+
+    def _each(self, function: Callable[..., Any]) -> Any:
+        rows, blocks = self._rows, -(-self._rows // _SHORT)
+
+        def of_block(own: Array) -> Any:
+            pick = partial(take, index=jnp.minimum(own, rows - 1))
+            return function(self._make(pick), pick, own < rows)
+
+        index = jnp.arange(rows + -rows % blocks).reshape(blocks, -1)
+        return each(jax.checkpoint(of_block), index, elsewhere=-(-blocks // _GROUPS))
+
+
+def _whole(values: Array) -> Array:
+    return values
+
+
+def with_line(values: Array, index: Any, line: Any) -> Array:
+    return values.at[index].set(line)
+
+
+class _Sparse(NamedTuple):
+    down: Array
+    across: Array
+    values: Array
+
+    def __matmul__(self, matrix: Array) -> Array:
+        return group_sums(self.down, matrix[self.across].T, self.values, len(matrix))
+
+
+def sparse(down: Array, across: Array, values: Array, size: int) -> Any:
+    return _Sparse(down, across, values)
+
+
+def group_sums(code: Array, matrix: Array, scale: Array, groups: int) -> Array:
+    return jnp.zeros((groups, len(matrix)), matrix.dtype).at[code].add((matrix * scale).T, **_IN_BOUNDS)
 
 
 def needed(functions: Array) -> Array:
@@ -158,6 +199,10 @@ def spectrum(values: Array) -> Array:
     waves = np.fft.rfft(np.eye(size), 2 * size - 2)
     parts = values @ np.hstack([waves.real, waves.imag]).astype(values.dtype)
     return parts[:, :size] ** 2 + parts[:, size:] ** 2
+
+
+def gram(matrix: Array, weight: Array) -> Array:
+    return (matrix * weight[..., None, :]) @ matrix.T
 
 
 def _factor(matrix: Array) -> Array:

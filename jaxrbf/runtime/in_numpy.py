@@ -1,14 +1,19 @@
 """The NumPy backend. `in_jax` has the same names."""
 
 from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from scipy.linalg import get_lapack_funcs
+from scipy.sparse import csc_array, csr_array
+
+from jaxrbf.runtime.threads import in_threads
 
 xp = np
 
 _BUCKETS = 4096
+_PART_VALUES, _PART_ROWS, _KEPT_VALUES, _ABREAST = 2**19, 2048, 2**24, 8
 
 
 def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
@@ -38,9 +43,50 @@ def repeat(step: Callable[[Any], Any], state: Any, times: int) -> Any:
     return state
 
 
-def by_block(function: Callable[[np.ndarray, np.ndarray], np.ndarray], rows: int) -> np.ndarray:
-    """The stack of `function(index, used)` over equal blocks of few rows. The last may end in unused ones."""
-    return function(np.arange(rows), np.ones(rows, bool))[None]
+class Parts:
+    """A matrix with `width` values for each of many rows, made by `make(pick)` a part of the rows at a time.
+
+    `pick` takes those rows from the last axis of an array. A function of a part gets its matrix, `pick`, and
+    which of its rows are used, since the last part may be padded. Matrices that take little room are kept.
+    """
+
+    def __init__(self, make: Callable[[Callable], np.ndarray], rows: int, width: int) -> None:
+        size = max(_PART_VALUES // width, _PART_ROWS)
+        picks = [itemgetter((..., slice(start, start + size))) for start in range(0, rows, size)]
+        kept = in_threads(make, picks) if rows * width <= _KEPT_VALUES else [None] * len(picks)
+        self._make, self._parts = make, list(zip(picks, kept, strict=True))
+
+    def total(self, function: Callable[..., tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
+        sums: tuple[np.ndarray, ...] = ()
+        for start in range(0, len(self._parts), _ABREAST):
+            for own in self._each(function, self._parts[start : start + _ABREAST]):
+                sums = tuple(map(np.add, sums, own)) if sums else own
+        return sums
+
+    def joined(self, function: Callable[..., np.ndarray]) -> np.ndarray:
+        """For a function that gives one value for each row."""
+        return np.concatenate(self._each(function, self._parts))
+
+    def _each(self, function: Callable[..., Any], parts: Sequence[tuple[Callable, Any]]) -> list[Any]:
+        return in_threads(
+            lambda own: function(self._make(own[0]) if own[1] is None else own[1], own[0], True), parts
+        )
+
+
+def with_line(values: np.ndarray, index: Any, line: Any) -> np.ndarray:
+    """With this at an index of the first axis. `values` are given up."""
+    values[index] = line
+    return values
+
+
+def sparse(down: np.ndarray, across: np.ndarray, values: np.ndarray, size: int) -> Any:
+    """A square matrix for `@`, from its entries. Those in one place add up."""
+    return csr_array((values, (down, across)), (size, size))
+
+
+def group_sums(code: np.ndarray, matrix: np.ndarray, scale: np.ndarray, groups: int) -> np.ndarray:
+    """Groups x columns: the scaled sums of a matrix of columns x rows."""
+    return csc_array((scale, code, np.arange(len(code) + 1)), (groups, len(code))) @ matrix.T
 
 
 def needed(functions: np.ndarray) -> np.ndarray:
@@ -126,6 +172,12 @@ def largest(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 def spectrum(values: np.ndarray) -> np.ndarray:
     """|sum_j values[j] exp(i pi k j / (n - 1))|^2 for k from 0 to n - 1."""
     return np.abs(np.fft.rfft(values, 2 * values.shape[-1] - 2)) ** 2
+
+
+def gram(matrix: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Of a matrix of columns x rows, for one vector of weights or a stack of them."""
+    weighted = matrix * np.sqrt(weight)[..., None, :]  # the BLAS halves the work on a symmetric product
+    return weighted @ weighted.mT
 
 
 def cholesky(matrices: np.ndarray) -> np.ndarray:

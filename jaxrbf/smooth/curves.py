@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 from jaxtyping import Bool, Float
 
 from jaxrbf.runtime.backends import Array, backend
-from jaxrbf.smooth.tables import locate
+from jaxrbf.smooth.grids import Grid
+from jaxrbf.smooth.joint import Patch
+from jaxrbf.smooth.tables import locate, rises
 from jaxrbf.smooth.terms.term import Axis, Shape
 from jaxrbf.smooth.weighing import Tables, noise_and_slack
 
@@ -19,14 +21,16 @@ class Tabulated(NamedTuple):
     log_noise: Float[Array, "terms marks"]
     noise_limits: Float[Array, "2"]
     slack: Float[Array, "terms marks"]
+    grids: tuple[Grid, ...] = ()  # of the terms that are no curves
 
     def components(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
-        return locate(self.nodes, x.T).each(self.values).T
+        ops, values = backend(self.values), locate(self.nodes, x.T).each(self.values)
+        for grid in self.grids:
+            values = ops.with_line(values, grid.term, grid.at(x))
+        return values.T
 
     def slopes(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
-        xp = backend(self.nodes).xp
-        lengths, rises = (xp.diff(table, append=0) for table in (self.nodes, self.values))
-        return (rises / xp.where(lengths > 0, lengths, xp.inf)).ravel()[locate(self.nodes, x.T).node].T
+        return rises(self.nodes, self.values).ravel()[locate(self.nodes, x.T).node].T
 
     def noise_factors(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
         return backend(x).xp.exp(
@@ -51,6 +55,8 @@ class Curves(NamedTuple):
     density: Float[Array, "terms nodes"]
     stranded: Float[Array, "terms"]  # rows so far from all others that nothing checks them
     trusted: Bool[Array, "terms"]  # a line has taken its far rows back
+    patches: tuple[Patch, ...]  # of the grids
+    flat: Bool[Array, "terms steps"] | None  # where monotone curves are held level
     repeats: Float[Array, ""]  # by which the counts overstate the evidence
     narrowest: Bool[Array, "terms"]  # a higher resolution would show more
     grows: Bool[Array, "terms"]  # and is allowed
@@ -66,9 +72,8 @@ def tables_of(solution: Any, tuning: Array) -> Tables:
     """For a response in scales, less the intercept."""
     table, scale = solution.curves.table, solution.scale
     uneven = table.log_noise.any() | table.slack.any()
-    return Tables(
-        table.values / scale, table.log_noise, table.noise_limits, table.slack / scale, uneven, 1.0, 0, tuning
-    )
+    own = table.values / scale, table.log_noise, table.noise_limits, table.slack / scale
+    return Tables(*own, uneven, 1.0, 0, tuning, tuple(grid.values / scale for grid in table.grids))
 
 
 def shape_of(solution: Any) -> Shape:

@@ -26,7 +26,9 @@ def differentiable(
         fit = equations.tables(point)
         sums = row_sums(sample, weigh(sample.pilot, fit, loss), fit, loss, plan, testing=False)
         return leafwise(
-            add, point, newton(state.round.solvers, equations.gradient(point, sums, controls, loss))
+            add,
+            point,
+            newton(state.round.solvers, equations.gradient(point, sums, controls, loss), roughly=True),
         )
 
     with jax.default_matmul_precision("highest"):

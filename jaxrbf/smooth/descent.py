@@ -4,17 +4,29 @@ from functools import partial
 from operator import add
 from typing import Any, NamedTuple
 
-import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxrbf.data.problem import Controls
 from jaxrbf.runtime.backends import Array, backend, leafwise
-from jaxrbf.smooth.equations import Equations, Plan, Point, Solvers, Sums, newton, row_sums
+from jaxrbf.smooth.balance import Balance
+from jaxrbf.smooth.equations import (
+    Choice,
+    Equations,
+    Plan,
+    Point,
+    Solvers,
+    Sums,
+    newton,
+    patches_of,
+    row_sums,
+)
 from jaxrbf.smooth.features import slack
+from jaxrbf.smooth.joint import Joint
 from jaxrbf.smooth.noise import Noise
 from jaxrbf.smooth.sample import Sample, under
-from jaxrbf.smooth.selection import choose, correlations_of, survey
+from jaxrbf.smooth.selection import choose, correlations_of, evidence_of, survey
 from jaxrbf.smooth.spread import Spread
+from jaxrbf.smooth.system import System
 from jaxrbf.smooth.tables import Basis
 from jaxrbf.smooth.terms import Terms
 from jaxrbf.smooth.weighing import Tables, Weighing, total, weigh
@@ -27,7 +39,6 @@ _FALLING = 0.2  # in the log of the scale, over a round
 _GAIN, _GAIN_PER_ROW = 4.0, 1e-5  # a choice that gains less, in -2 log likelihood, is the last
 _DRIFT = 0.1  # in a correlation over a round, as a share of its distance from 1
 _MOST_PLANS, _PATIENCE = 16, 4  # rounds until the plan must stand, and then until the noise must
-_ROWS_PER_FUNCTION = 2
 _SHORT, _LEAP = 0.02, 4  # only a step shorter than this may be lengthened by mixing, by at most so many
 
 
@@ -69,30 +80,47 @@ class Descent:
         self.sample, self.share, self.controls = self.ops.constant((sample, share, controls))
         self.correlations = None if share is not None else correlations_of(self.sample, terms, loss)
 
-    def first(self, curves: Float[Array, "terms nodes"], scale: Float[Array, ""]) -> State:
+    def first(
+        self, curves: Float[Array, "terms nodes"], grids: tuple[Array, ...], scale: Float[Array, ""]
+    ) -> State:
         """From curves under each term's last warp. The rest is blank until the first round."""
         xp, terms, robust = self.ops.xp, self.terms, self.loss != "squared"
         zero, none = xp.zeros_like(scale), xp.zeros_like(curves)
         count, no, nowhere = xp.zeros((), xp.int32), xp.asarray(False), xp.zeros(len(terms), bool)
 
-        def blank(size: int) -> tuple[Basis, Array, Array]:
-            line = xp.zeros(size, scale.dtype)
-            basis = Basis(xp.zeros((size, terms.nodes), scale.dtype), line, xp.zeros(size, xp.int32))
-            return basis, line, xp.zeros((size, size), scale.dtype)
+        def blank(size: int) -> Basis:
+            return Basis(
+                xp.zeros((size, terms.nodes), scale.dtype),
+                xp.zeros(size, scale.dtype),
+                xp.zeros(size, xp.int32),
+            )
 
-        basis, coefficients, solver = blank(1 + sum(term.size for term in terms))
-        groups, noise, noise_solver = blank(sum(term.group_count for term in terms))
+        patches, groups = patches_of(self.sample, terms), blank(sum(term.group_count for term in terms))
+        flat = none[:, 1:] > 0 if terms.directions.any() else None
+        balance = Balance(tuple(patch.weights for patch in patches), flat)
+        joint = balance.applied(Joint(blank(1 + sum(term.width for term in terms)), patches))
         shape = terms.each(
             lambda term, own: term.given(own), none[:, 0] if self.share is None else self.share
         )
         plan = Plan(
-            shape, nowhere, none, Spread.of_core(zero), none[:, 0], self._tuning(no), no | (not robust)
+            shape,
+            nowhere,
+            none,
+            Spread.of_core(zero),
+            none[:, 0],
+            self._tuning(no),
+            no | (not robust),
+            balance,
+            zero,
         )
-        warp = xp.full(len(terms), self.sample.density.shape[1] - 1, xp.int32)
-        fit = Tables(curves, none, xp.zeros(2, scale.dtype), none, no, _NARROWED * scale, warp, plan.tuning)
-        point = Point(coefficients, xp.log(fit.scale), noise)
-        equations = Equations(plan, basis, Noise(groups, noise), none[:, 0], zero, no, zero)
-        solvers = Solvers(solver, noise_solver, zero, 0 * self.sample.pilot.y)
+        warp, noise = xp.full(len(terms), self.sample.density.shape[1] - 1, xp.int32), groups.penalty
+        fit = Tables(
+            curves, none, xp.zeros(2, scale.dtype), none, no, _NARROWED * scale, warp, plan.tuning, grids
+        )
+        point = Point(0 * joint.penalty, xp.log(fit.scale), noise)
+        equations = Equations(plan, joint, Noise(groups, noise), none[:, 0], self.sample.count, no, zero)
+        system = System.blank(joint, self.sample.pilot.cells, self.sample.pilot.y)
+        solvers = Solvers(system, xp.outer(noise, noise), zero, 0 * self.sample.pilot.y)
         now = Round(equations, solvers, nowhere, nowhere, zero, count, count, count)
         return State(fit, point, now, Step(point, point, zero), count, ~no, no, no)
 
@@ -185,10 +213,11 @@ class Descent:
         spread, correlation = old.spread, old.correlation
         judges = (state.calm | old.shed) & ~stands
         enough = _GAIN + _GAIN_PER_ROW * sample.count
+        evidence = evidence_of(
+            seen, sums.information, before.equations.spent, fit.scale, sample.count, self.controls
+        )
         if (correlations := self.correlations) is not None:
-            shape, gain = choose(
-                sample, terms, before.equations, seen, sums.information, fit.scale, self.controls
-            )
+            shape, gain = choose(sample, terms, old, seen, sums.information, evidence, self.controls)
             # Sooner, what the curves have yet to follow would pass for correlation.
             correlation = self.ops.cond(
                 judges & ((gain < enough) | correlation.any()),
@@ -222,28 +251,40 @@ class Descent:
             & (abs(correlation - old.correlation) < _DRIFT * (1 - correlation)).all()
             & (abs(room - old.slack) <= (room + fit.scale) / 2).all()
         )
-        planned = before.planned + (stands | (before.number >= _MOST_PLANS) | (steady & state.calm))
+        must_stand, may_stand = stands | (before.number >= _MOST_PLANS), steady & state.calm
 
-        plan = Plan(shape, varies, room, spread, correlation, fit.tuning, old.shed | state.calm)
-        equations = Equations.of(sample, terms, plan, self.controls)
-        solvers, coefficients = equations.linearise(
-            rows, places, rows.curvature(self.loss, fit.tuning), planned > 0
+        shed = old.shed | state.calm
+        plan = Plan(shape, varies, room, spread, correlation, fit.tuning, shed, old.balance, old.freedom)
+        equations, scores = Equations.of(sample, terms, plan, self.controls), under(seen.scores, shape.warp)
+        pull = equations.joint.project(scores, seen.grids) / sums.information
+        choice = Choice(
+            pull, terms.directions, evidence.variance * evidence.pull * self.controls.stiffness, stands
         )
+        equations, solvers, coefficients, gain = equations.linearise(
+            rows, places, rows.curvature(self.loss, fit.tuning), must_stand | may_stand, choice
+        )
+        planned = before.planned + (must_stand | (may_stand & (gain < enough)))
         # Where the noise and the curves chase each other, the noise slows down, and in the end stops.
         pace = (1 - (planned - 1).astype(fit.scale.dtype) / _PATIENCE).clip(0, 1)
         solvers = solvers._replace(noise=pace * solvers.noise)
-        scores, log_scale = under(seen.scores, shape.warp), state.point.log_scale
+        log_scale, joint = state.point.log_scale, equations.joint
         point = Point(coefficients, log_scale, state.point.noise * varies[equations.noise.groups.owner])
-        gradient = Point(equations.basis.project(scores) / sums.information, 0 * log_scale, 0 * point.noise)
+        gradient = Point(pull, 0 * log_scale, 0 * point.noise)
 
         def is_coarse() -> Bool[Array, "terms"]:
-            own = under(sample.axes, shape.warp), shape, under(sample.density, shape.warp)
+            axes = under(sample.axes, shape.warp)
+            own = axes, shape, under(sample.density, shape.warp)
             unit = scores * (self.share is None) / xp.sqrt(seen.square + 1e-30)
-            return terms.each(lambda term, *parts: term.is_coarse(*parts), *own, unit, correlation)
+            coarse = terms.each(lambda term, *parts: term.is_coarse(*parts), *own, unit, correlation)
+            _, *passed = joint.split(solvers.curves.passed(*joint.penalties)) if joint.patches else [None]
+            for (index, term), part in zip(terms.gridded, passed, strict=True):
+                coarse = self.ops.with_line(coarse, index, term.outgrown(part, axes.distinct))
+            return coarse
 
         coarse = self.ops.cond(planned == 1, is_coarse, lambda: before.coarse)
-        most = xp.minimum(self.controls.most_functions, sample.count / _ROWS_PER_FUNCTION)
-        grows = coarse & (np.array([term.size for term in terms]) < most)
+        grows = coarse & xp.stack(
+            [term.may_grow(self.controls.most_functions, sample.count) for term in terms]
+        )
         now = Round(equations, solvers, coarse, grows, log_scale, before.number + 1, state.steps, planned)
         return now, point, gradient
 

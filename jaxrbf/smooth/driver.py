@@ -28,8 +28,9 @@ def for_folds(problem: Problem, bandwidth: Array) -> Settings:
     if problem.options.resolution or is_traced((problem.rows, bandwidth)) or problem.size > FEW_ROWS:
         return settings
     terms, (rows, bandwidth) = terms_of(settings), leafwise(_in_float64, (problem.rows, bandwidth))
-    axes, _, *units, response = lay_out(rows, terms, robust=False)
-    density = gather([], place(rows, axes.nodes, *units), axes, response).density[:, 0]
+    axes = (layout := lay_out(rows, terms, robust=False)).axes
+    block = place(rows, axes.nodes, layout.grids, layout.centre, layout.spread, layout.limit)
+    density = gather([], block, axes, layout).density[:, 0]
     wanted = terms.each(  # half as dense again allows for a fold's own density
         lambda term, share, own: term.size_for(term.given(share), 1.5 * own),
         bandwidth / axes.width[:, 0],
@@ -39,7 +40,11 @@ def for_folds(problem: Problem, bandwidth: Array) -> Settings:
 
 
 def _with_curves_of(settings: Settings, size: int) -> Settings:
-    return settings._replace(sizes=tuple(size if term.grows else term.size for term in terms_of(settings)))
+    return settings._replace(
+        sizes=tuple(
+            size if term.grows else own for term, own in zip(terms_of(settings), settings.sizes, strict=True)
+        )
+    )
 
 
 def held_out_on_host(problem: Problem, solution: Solution) -> np.ndarray:
@@ -68,7 +73,7 @@ def run(problem: Problem, bandwidth: Array | None, backend: str) -> Solution:
 
 
 def on_host(curves: Curves) -> Tabulated:
-    return leafwise(lambda table: np.asarray(table, np.float64), curves.table)
+    return leafwise(_in_float64, curves.table)
 
 
 def _solve(

@@ -2,15 +2,19 @@
 
 from typing import NamedTuple, Self
 
+import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxrbf.data.problem import Controls
 from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.balance import Balance, balanced
+from jaxrbf.smooth.grids import read_all
+from jaxrbf.smooth.joint import Joint, Patch, with_constant
 from jaxrbf.smooth.noise import Noise, noise_of, noise_sums
 from jaxrbf.smooth.sample import Sample, under
 from jaxrbf.smooth.scale import floor_step, floor_sums, scale_step, scale_sums
 from jaxrbf.smooth.spread import Spread
-from jaxrbf.smooth.system import penalised_gram, with_constant
+from jaxrbf.smooth.system import Design, Normal, System
 from jaxrbf.smooth.tables import Basis, Places
 from jaxrbf.smooth.tails import attached
 from jaxrbf.smooth.terms import Terms
@@ -38,6 +42,8 @@ class Plan(NamedTuple):
     correlation: Float[Array, "terms"]  # of neighbouring errors
     tuning: Float[Array, ""]
     shed: Bool[Array, ""]  # the outliers are, so the tuning and a given scale are the ones asked for
+    balance: Balance
+    freedom: Float[Array, ""]  # of the grids
 
 
 class Sums(NamedTuple):
@@ -46,15 +52,25 @@ class Sums(NamedTuple):
     scale: tuple[Array, ...]
     floor: tuple[Array, ...]
     noise: Float[Array, "5 terms nodes"]
+    grids: tuple[Array, ...]  # of the scores
 
 
 class Solvers(NamedTuple):
     """Approximate inverses of the equations' derivatives. They steer the steps, not where those end."""
 
-    curves: Float[Array, "size size"]
+    curves: System
     noise: Float[Array, "groups groups"]
     slope: Float[Array, ""]  # the rows' curvature over their weight
     doubt: Float[Array, "rows"]  # the variance of the fit at each of the pilot's rows, over that of its noise
+
+
+class Choice(NamedTuple):
+    """What the choice of a balance needs, besides the normal equations."""
+
+    gradient: Float[Array, "size"]  # of the scores alone
+    directions: np.ndarray
+    variance: Float[Array, ""]
+    stands: Bool[Array, ""]
 
 
 def row_sums(
@@ -83,7 +99,9 @@ def _sums(rows: Weighing, fit: Tables, loss: str, tied: Array, varies: Array, sp
         return noise_sums(rows.places, u, count, spread.noise_ends, nodes)
 
     noise = ops.cond(varies, by_node, lambda: ops.xp.zeros((5, *fit.curves.shape), u.dtype))
-    return Sums(rows.places.bin(nodes, rows.score), information, tuple(scale), floor, noise)
+    return Sums(
+        rows.places.bin(nodes, rows.score), information, tuple(scale), floor, noise, rows.gridded_scores(fit)
+    )
 
 
 def basis_of(terms: Terms, axes: Axis, shape: Shape, density: Density, controls: Controls) -> Basis:
@@ -91,34 +109,43 @@ def basis_of(terms: Terms, axes: Axis, shape: Shape, density: Density, controls:
     return basis._replace(penalty=controls.stiffness * basis.penalty).in_use()
 
 
+def patches_of(sample: Sample, terms: Terms) -> tuple[Patch, ...]:
+    grids = zip(terms.gridded, sample.grids, strict=True)
+    return tuple(term.patch(grid.mass, sample.count) for (_, term), grid in grids)
+
+
 class Equations(NamedTuple):
     plan: Plan
-    basis: Basis
+    joint: Joint
     noise: Noise
     freedom: Float[Array, "terms"]
-    spent: Float[Array, ""]  # degrees of freedom per row
+    count: Float[Array, ""]  # type: ignore[assignment]
     uneven: Bool[Array, ""]
     least_scale: Float[Array, ""]
 
     @classmethod
     def of(cls, sample: Sample, terms: Terms, plan: Plan, controls: Controls) -> Self:
-        ops, warp = backend(sample.count), plan.shape.warp
+        warp = plan.shape.warp
         own = under(sample.axes, warp), plan.shape, under(sample.density, warp)
         freedom = terms.each(lambda term, *parts: term.freedom(*parts), *own)
-        spent = ops.xp.minimum((1 + freedom.sum()) / sample.count, 0.9)
         return cls(
             plan,
-            basis_of(terms, *own, controls),
+            plan.balance.applied(Joint(basis_of(terms, *own, controls), patches_of(sample, terms))),
             noise_of(sample, terms, warp),
             freedom,
-            spent,
+            sample.count,
             plan.varies.any() | plan.slack.any(),
             sample.response.least_scale,
         )
 
+    @property
+    def spent(self) -> Float[Array, ""]:
+        """Degrees of freedom per row."""
+        return backend(self.count).xp.minimum((1 + self.freedom.sum() + self.plan.freedom) / self.count, 0.9)
+
     def tables(self, point: Point) -> Tables:
         plan, terms = self.plan, len(self.plan.varies)
-        ops, curves = backend(point.log_scale), self.basis.tables(point.coefficients, terms)
+        ops, (curves, grids) = backend(point.log_scale), self.joint.tables(point.coefficients, terms)
         xp = ops.xp
 
         def varying() -> tuple[Array, Array]:
@@ -136,39 +163,61 @@ class Equations(NamedTuple):
             scale=xp.exp(point.log_scale),
             warp=plan.shape.warp,
             tuning=plan.tuning,
+            grids=grids,
         )
 
     def linearise(
-        self, rows: Weighing, places: Places, curvature: Array, near: Array
-    ) -> tuple[Solvers, Array]:
-        """From the pilot's `rows` under a fit that may have had another basis. Also that fit, in this one.
+        self, rows: Weighing, places: Places, curvature: Array, near: Array, choice: Choice
+    ) -> tuple[Self, Solvers, Array, Array]:
+        """From the pilot's `rows` under a fit that may have had another basis.
 
+        The result is these equations with a new balance, their solvers, that fit in this basis, and the gain.
         Each row's own curvature may be negative, so `near` the solution their mean is shared out by the
         weights. Further off, the weights alone are safer.
         """
-        ops, varies = backend(curvature), self.plan.varies
+        ops, plan, joint = backend(curvature), self.plan, self.joint
         xp, weight = ops.xp, rows.information * rows.weight
         information, kept, bent = ops.sums(rows.information, weight, curvature)
         slope = xp.where(near, xp.maximum(bent / (kept + 1e-30), _LEAST_SLOPE), 1)
-        weight, size, groups = weight * (slope / information), len(self.basis.penalty), len(self.noise.shares)
+        weight, size, groups = (
+            weight * (slope / information),
+            len(joint.basis.penalty),
+            len(self.noise.shares),
+        )
 
-        def solved(basis: Basis) -> tuple[Array, Array, Array]:
-            design = basis.design(places)
-            inverse = ops.inverse(penalised_gram(design, weight, basis.penalty))
-            doubt = xp.ones_like(basis.penalty) @ (design * (inverse @ design))
+        def solved(joint: Joint, design: Design, normal: Normal) -> tuple[System, Array, Array]:
+            system = normal.solver(*joint.penalties)
             # Solved twice, since an explicit inverse is inexact where functions repeat one another.
-            first = inverse @ (design @ (weight * rows.fitted))
-            rest = design @ (weight * (rows.fitted - first @ design)) - basis.penalty * first
-            parts = inverse, first + inverse @ rest
-            return doubt, *(xp.pad(p, (0, size - len(p))) if len(p) < size else p for p in parts)
+            first = system.solve(normal.target)
+            rest = normal.target - normal.times(first) - joint.restraint(first)
+            return system, first + system.solve(rest), design.doubt(system)
 
-        doubt, curves, coefficients = self.basis.on_used(solved)
+        def of_curves(basis: Basis) -> tuple[System, Array, Array]:
+            design, more = Design(Joint(basis), places, ()), (0, size - len(basis.penalty))
+            system, fit, doubt = solved(Joint(basis), design, design.normal(weight, rows.fitted))
+            return (
+                (System(xp.pad(system.inverse, more)), xp.pad(fit, more), doubt)
+                if more[1]
+                else (system, fit, doubt)
+            )
+
+        if joint.patches or joint.held is not None:
+            design = Design(joint, places, rows.block.cells)
+            normal = design.normal(weight, rows.fitted)
+            stepped = normal._replace(target=normal.target + choice.gradient)
+            balance, gain = balanced(stepped, joint, plan.balance, *choice[1:])
+            joint = balance.applied(joint)
+            system, coefficients, doubt = solved(joint, design, normal)
+            plan = plan._replace(balance=balance, freedom=system.passed(*joint.penalties)[size:].sum())
+        else:
+            (system, coefficients, doubt), gain = joint.basis.on_used(of_curves), 0
         noise = ops.cond(
-            varies.any(),
-            lambda: self.noise.solver(places, rows.block.mass, varies),
+            plan.varies.any(),
+            lambda: self.noise.solver(places, rows.block.mass, plan.varies),
             lambda: xp.zeros((groups, groups), self.noise.shares.dtype),
         )
-        return Solvers(curves, noise, slope, doubt / (information * rows.noise**2)), coefficients
+        solvers = Solvers(system, noise, slope, doubt / (information * rows.noise**2))
+        return self._replace(plan=plan, joint=joint), solvers, coefficients, gain
 
     def gradient(self, point: Point, sums: Sums, controls: Controls, loss: str) -> Point:
         """In the coefficients it is in the units of y, and in the log of the scale it is the step itself."""
@@ -180,7 +229,8 @@ class Equations(NamedTuple):
         if controls.scale is not None:
             growth = xp.where(self.plan.shed, xp.log(controls.scale) - point.log_scale, growth)
         return Point(
-            self.basis.project(sums.scores) / sums.information - self.basis.penalty * point.coefficients,
+            self.joint.project(sums.scores, sums.grids) / sums.information
+            - self.joint.restraint(point.coefficients),
             growth,
             ops.cond(
                 varies.any(),
@@ -191,11 +241,16 @@ class Equations(NamedTuple):
 
     def stride(self, rows: Weighing, move: Array, gradient: Array, solvers: Solvers) -> Float[Array, ""]:
         """The share of a move that cannot overshoot, even if the weights have changed since `solvers`."""
-        ops, change = backend(move), rows.places.read(self.basis.tables(move, len(self.plan.varies)))
+        ops, (curves, grids) = backend(move), self.joint.tables(move, len(self.plan.varies))
+        change = read_all(rows.block.cells, grids, rows.places.read(curves))
         information, curvature = ops.sums(rows.information, rows.information * rows.weight * change**2)
-        gain, rough = ops.sums(gradient * move, self.basis.penalty * move**2)
+        gain, rough = ops.sums(gradient * move, move * self.joint.restraint(move))
         return ops.xp.minimum(gain / (solvers.slope * curvature / information + rough + 1e-37), 1)
 
 
-def newton(solvers: Solvers, gradient: Point) -> Point:
-    return Point(solvers.curves @ gradient.coefficients, gradient.log_scale, solvers.noise @ gradient.noise)
+def newton(solvers: Solvers, gradient: Point, roughly: bool = False) -> Point:
+    return Point(
+        solvers.curves.solve(gradient.coefficients, roughly),
+        gradient.log_scale,
+        solvers.noise @ gradient.noise,
+    )

@@ -13,11 +13,13 @@ from jaxrbf.smooth.curves import Curves, Tabulated
 from jaxrbf.smooth.derivatives import differentiable
 from jaxrbf.smooth.descent import ROUGH, Descent, State
 from jaxrbf.smooth.far_rows import far_rows_agree, without_far_rows
-from jaxrbf.smooth.pilot import draw, pilot_size
+from jaxrbf.smooth.grids import bin_all
+from jaxrbf.smooth.pilot import draw, pilot_size, start_size
 from jaxrbf.smooth.repeats import copies
 from jaxrbf.smooth.sample import Block, Layout, Sample, gather, lay_out, place, place_all, under
 from jaxrbf.smooth.start import start
 from jaxrbf.smooth.terms import Terms, terms_of
+from jaxrbf.smooth.terms.monotone import in_order
 
 
 class _Attempt(NamedTuple):
@@ -38,11 +40,15 @@ def solve(
     if (size := pilot_size(len(rows.y), terms)) < len(rows.y):
         blocks = place_all(rows, layout, axes.nodes[:, :1])
         few = draw(ops.constant(rows), ops.constant(blocks), terms.nodes, size)
-    pilot = place(few, axes.nodes, layout.centre, layout.spread, layout.limit)
+    pilot = place(few, axes.nodes, layout.grids, layout.centre, layout.spread, layout.limit)
     repeats = copies(blocks or [pilot], axes.distinct, layout.response.step)
     pilot = pilot if blocks else pilot._replace(count=pilot.count / repeats)
     early = controls._replace(tol=ops.xp.maximum(controls.tol, ROUGH)) if blocks else controls
-    sample, state, trusted = _on_pilot(pilot, layout, share, early, terms, loss)
+    starters = None
+    if not blocks and (size := start_size(len(rows.y), terms)) < len(rows.y):
+        few = draw(ops.constant(rows), ops.constant([pilot]), terms.nodes, size)
+        starters = place(few, axes.nodes, layout.grids, layout.centre, layout.spread, layout.limit)
+    sample, state, trusted = _on_pilot(pilot, starters, layout, share, early, terms, loss)
 
     if blocks:
         warp = state.fit.warp
@@ -57,37 +63,46 @@ def solve(
             blocks = [without_far_rows(block, trusted) for block in blocks]
         pilot = sample.pilot._replace(places=leafwise(lambda leaf: leaf[None], pilot.under(warp)))
         blocks = blocks if on_device is None else to_device(blocks, len(terms), on_device)
-        sample = gather(blocks, pilot, axes, layout.response)
+        sample = gather(blocks, pilot, axes, layout)
         way = Descent(sample, terms, share, controls, loss)
         state = way.run(way.reopened(state))
     return _solution(state, sample, layout, trusted, repeats, share, controls, terms, loss)
 
 
 def _on_pilot(
-    pilot: Block, layout: Layout, share: Array | None, controls: Controls, terms: Terms, loss: str
+    pilot: Block,
+    starters: Block | None,
+    layout: Layout,
+    share: Array | None,
+    controls: Controls,
+    terms: Terms,
+    loss: str,
 ) -> tuple[Sample, State, Bool[Array, "terms"]]:
-    """The fit without the lines' far rows, and again with those that agree with it."""
+    """The fit without the lines' far rows, and again with those that agree with it.
+
+    `starters` are fewer rows for the start, if the pilot has many.
+    """
     ops, robust = backend(pilot.y), loss != "squared"
     xp, nobody = ops.xp, ops.xp.zeros(len(terms), bool)
 
-    def fitted(sample: Sample) -> State:
+    def fitted(sample: Sample, few: Block | None) -> State:
         way = Descent(sample, terms, share, controls, loss)
-        return way.run(way.first(*start(way.sample, terms, robust)))
+        return way.run(way.first(*start(way.sample._replace(pilot=few or way.sample.pilot), terms, robust)))
 
     if not robust or not any(term.pivots for term in terms):
-        sample = gather([], pilot, layout.axes, layout.response)
-        return sample, fitted(sample), nobody
+        sample = gather([], pilot, layout.axes, layout)
+        return sample, fitted(sample, starters), nobody
 
     def sample_of(trusted: Array) -> Sample:
-        return gather([], without_far_rows(pilot, trusted), layout.axes, layout.response)
+        return gather([], without_far_rows(pilot, trusted), layout.axes, layout)
 
     def attempt(last: _Attempt) -> _Attempt:
-        state = fitted(sample_of(last.trusted))
+        state = fitted(sample_of(last.trusted), starters and without_far_rows(starters, last.trusted))
         agree = far_rows_agree(ops.constant(pilot), state.fit, loss) & (last.left == 2)
         return _Attempt(state, last.trusted | agree, xp.where(agree.any(), 1, 0))
 
     blank = Descent(sample_of(nobody), terms, share, controls, loss).first(
-        0 * layout.axes.rank[:, 0], layout.spread
+        0 * layout.axes.rank[:, 0], tuple(grid.values for grid in layout.grids), layout.spread
     )
     state, trusted, _ = ops.while_loop(
         lambda last: last.left > 0, attempt, _Attempt(blank, nobody, xp.asarray(2))
@@ -113,23 +128,37 @@ def _solution(
         state.fit, partial(differentiable, terms=terms, loss=loss), state, sample, shape, controls
     )
     axes, density = under(sample.axes, shape.warp), under(sample.density, shape.warp)
-    counts = over_blocks(_counts, sample.blocks or [sample.pilot], shape.warp, nodes=terms.nodes)
-    means = (counts * fit.curves).sum(axis=1) / sample.count
-    values = layout.spread * (fit.curves - means[:, None])
+    blocks, blanks = sample.blocks or [sample.pilot], tuple(grid.values for grid in sample.grids)
+    counts, gridded = over_blocks(_counts, blocks, shape.warp, blanks, nodes=terms.nodes)
+    values = in_order(fit.curves, terms.directions)
+    means = (counts * values).sum(axis=1) / sample.count
+    values, intercept, grids = layout.spread * (values - means[:, None]), means.sum(), []
+    for (_, term), grid, table, count in zip(terms.gridded, sample.grids, fit.grids, gridded, strict=True):
+        mean = (count * table).sum() / sample.count * term.centred
+        intercept += mean
+        grids.append(grid._replace(values=layout.spread * (table - mean)))
     curves = Curves(
         table=Tabulated(
-            axes.nodes, values, axes.nodes, fit.log_noise, fit.noise_limits, layout.spread * fit.slack
+            axes.nodes,
+            values,
+            axes.nodes,
+            fit.log_noise,
+            fit.noise_limits,
+            layout.spread * fit.slack,
+            tuple(grids),
         ),
         axes=axes,
         density=density,
         stranded=layout.stranded * ~trusted,
         trusted=trusted,
+        patches=state.round.equations.joint.patches,
+        flat=state.round.equations.plan.balance.flat,
         repeats=repeats,
         narrowest=state.round.coarse,
         grows=state.round.grows,
     )
     return Solution(
-        intercept=layout.centre + layout.spread * means.sum(),
+        intercept=layout.centre + layout.spread * intercept,
         curves=curves,
         scale=layout.spread * fit.scale,
         bandwidth=shape.share * axes.width,
@@ -141,13 +170,22 @@ def _solution(
     )
 
 
-def _counts(block: Block, warp: Array, nodes: int) -> Array:
-    return block.under(warp).bin(nodes, block.count)
+def _counts(
+    block: Block, warp: Array, blanks: tuple[Array, ...], nodes: int
+) -> tuple[Array, tuple[Array, ...]]:
+    return block.under(warp).bin(nodes, block.count), bin_all(block.cells, blanks, block.count)
 
 
 def _edf(state: State, distinct: Int[Array, "terms"], terms: Terms) -> Float[Array, "terms"]:
     """Each term's part of the trace of the hat matrix, without the constant."""
-    xp, basis = backend(distinct).xp, state.round.equations.basis
-    passed = basis.functions.any(axis=1) * (1 - basis.penalty * xp.diagonal(state.round.solvers.curves))
-    traces = (basis.owner[1:] == np.arange(len(terms))[:, None]) @ passed[1:]
-    return xp.clip(traces, 0, (distinct - 1).astype(traces.dtype))
+    ops, joint = backend(distinct), state.round.equations.joint
+    xp, basis, (passed, *gridded) = (
+        ops.xp,
+        joint.basis,
+        joint.split(state.round.solvers.curves.passed(*joint.penalties)),
+    )
+    traces = (basis.owner[1:] == np.arange(len(terms))[:, None]) @ (basis.functions.any(axis=1) * passed)[1:]
+    for (index, _), own in zip(terms.gridded, gridded, strict=True):
+        traces = ops.with_line(traces, index, own.sum())
+    # An interaction's own column is a constant, and sets it no bound.
+    return xp.clip(traces, 0, xp.where(distinct > 1, distinct - 1, xp.inf).astype(traces.dtype))

@@ -14,10 +14,12 @@ from jaxrbf.smooth import pairs
 from jaxrbf.smooth.curves import shape_of, tables_of
 from jaxrbf.smooth.equations import basis_of
 from jaxrbf.smooth.far_rows import without_far_rows
+from jaxrbf.smooth.joint import Joint
 from jaxrbf.smooth.sample import place
-from jaxrbf.smooth.system import with_penalty
-from jaxrbf.smooth.tables import Basis, Places
+from jaxrbf.smooth.system import Design, with_penalty
+from jaxrbf.smooth.tables import Places
 from jaxrbf.smooth.terms import terms_of
+from jaxrbf.smooth.terms.monotone import holding
 from jaxrbf.smooth.weighing import weigh
 
 
@@ -26,20 +28,26 @@ def held_out(rows: Rows, solution: Any, controls: Controls, settings: Settings) 
     xp, curves, scale = backend(rows.y).xp, solution.curves, solution.scale
     far = xp.finfo(rows.y.dtype).max ** 0.25
     fit = tables_of(solution, controls.tuning)
-    block = place(rows, curves.table.nodes[:, None], solution.intercept, scale, far)
+    block = place(rows, curves.table.nodes[:, None], curves.table.grids, solution.intercept, scale, far)
     own = weigh(without_far_rows(block, curves.trusted), fit, settings.loss)
     basis = basis_of(terms_of(settings), curves.axes, shape_of(solution), curves.density, controls)
     total = own.information.sum()
     curvature = xp.maximum(own.curvature(settings.loss, fit.tuning), 0) / total
-    doubt = basis.on_used(lambda used: _doubt(used, own.places, curvature))
+    doubt = basis.on_used(
+        lambda used: _doubt(
+            Joint(used, curves.patches, holding(used, curves.flat)), own.places, block.cells, curvature
+        )
+    )
     fitted = solution.intercept + scale * own.fitted
     return without_own_row(fitted, scale * doubt * own.score / total, doubt * curvature)
 
 
-def _doubt(basis: Basis, places: Places, curvature: Float[Array, "rows"]) -> Float[Array, "rows"]:
+def _doubt(
+    joint: Joint, places: Places, cells: tuple, curvature: Float[Array, "rows"]
+) -> Float[Array, "rows"]:
     """b' H^-1 b for each row's functions b, where H is the derivative of the equations."""
-    ops = backend(curvature)
-    if ops.xp is np and pairs.are_many(basis, len(curvature)):
+    ops, basis = backend(curvature), joint.basis
+    if ops.xp is np and not cells and joint.held is None and pairs.are_many(basis, len(curvature)):
         parts = [
             (Places(*(leaf[:, own] for leaf in places)), curvature[own])
             for own in slices(len(curvature), 1, pairs.BLOCK_ROWS)
@@ -48,17 +56,5 @@ def _doubt(basis: Basis, places: Places, curvature: Float[Array, "rows"]) -> Flo
             with_penalty(sum(in_threads(lambda own: pairs.gram(basis, *own), parts)), basis.penalty)
         )
         return np.concatenate(in_threads(lambda own: pairs.quadratic(basis, own[0], inverse), parts))
-
-    def design_at(rows: Array) -> Array:
-        return basis.design(Places(*(ops.take(leaf, rows) for leaf in places)))
-
-    def gram(rows: Array, used: Array) -> Array:
-        design = design_at(rows)
-        return (design * (ops.take(curvature, rows) * used)) @ design.T
-
-    def doubt(rows: Array, used: Array) -> Array:
-        design = design_at(rows)
-        return ops.xp.ones_like(basis.penalty) @ (design * (inverse @ design))
-
-    inverse = ops.inverse(with_penalty(ops.by_block(gram, len(curvature)).sum(axis=0), basis.penalty))
-    return ops.by_block(doubt, len(curvature)).ravel()[: len(curvature)]
+    design = Design(joint, places, cells)
+    return design.doubt(design.normal(curvature, curvature).solver(*joint.penalties))

@@ -20,9 +20,6 @@ def are_many(basis: Basis, rows: int) -> bool:
 
 def gram(basis: Basis, places: Places, weight: Float[np.ndarray, "rows"]) -> Float[np.ndarray, "size size"]:
     size, nodes = basis.functions.shape
-    if not are_many(basis, len(weight)):
-        design = basis.design(places)
-        return (design * weight) @ design.T
     sums = np.empty((size, size))
     for first, second, cell, corners in _pairs(basis, places, weight):
         binned = np.zeros(nodes**2)

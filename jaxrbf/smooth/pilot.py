@@ -21,6 +21,11 @@ def pilot_size(rows: int, terms: Terms) -> int:
     return size if max(2 * size, FEW_ROWS) < rows else rows
 
 
+def start_size(rows: int, terms: Terms) -> int:
+    """Levels have no part in the start, so it needs no more rows for them."""
+    return pilot_size(rows, Terms(term for term in terms if not (term.has_levels and term.width < term.size)))
+
+
 def draw(rows: Rows, blocks: list[Block], nodes: int, size: int) -> Rows:
     """Systematically, and more often from thinly filled nodes, so that no tail or rare level is missed.
 

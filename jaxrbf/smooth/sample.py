@@ -1,5 +1,6 @@
 """The rows as the fit sees them: placed among each term's nodes, with y in standard units."""
 
+from itertools import starmap
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -11,8 +12,10 @@ from jaxrbf.runtime.backends import Array, backend, leafwise
 from jaxrbf.runtime.blocks import over_blocks, slices
 from jaxrbf.runtime.threads import in_threads
 from jaxrbf.smooth.distribution import Distribution, describe
+from jaxrbf.smooth.grids import Grid, bin_all
 from jaxrbf.smooth.tables import Places, locate
 from jaxrbf.smooth.terms import Terms
+from jaxrbf.smooth.terms.gridded import Gridded
 from jaxrbf.smooth.terms.term import Axis, Term
 
 TIED = (0.3, 0.9)  # a value of y with a share in this range is a floor or a code, and no guide to the scale
@@ -35,6 +38,7 @@ class Layout(NamedTuple):
     spread: Float[Array, ""]
     limit: Float[Array, ""]  # of standard y, and of a far row's place: beyond it, sums would lose the rest
     response: Response
+    grids: tuple[Grid, ...]  # blank
 
 
 class Block(NamedTuple):
@@ -42,6 +46,7 @@ class Block(NamedTuple):
     count: Float[Array, "rows"]  # type: ignore[assignment]
     mass: Float[Array, "rows"]  # count / prob
     places: Places  # with a leading axis of warps
+    cells: tuple = ()  # in each grid
 
     def under(self, warp: Int[Array, "terms"] | int) -> Places:
         node, share = self.places
@@ -71,6 +76,7 @@ class Sample(NamedTuple):
     density: Float[Array, "terms warps nodes"]  # each node's share of the mass
     count: Float[Array, ""]  # type: ignore[assignment]
     response: Response
+    grids: tuple[Grid, ...]  # with their masses
 
 
 def lay_out(rows: Rows, terms: Terms, robust: bool) -> Layout:
@@ -87,9 +93,14 @@ def lay_out(rows: Rows, terms: Terms, robust: bool) -> Layout:
         supported, stranded = column.without(term.few(column.count))
         return term.lay_out(supported if robust and term.pivots else column), stranded
 
+    def grid(index: int, term: Gridded) -> Grid:
+        sides, nodes = term.frame(index, of_x)
+        blank = ops.xp.zeros(term.shape, y.dtype)
+        return Grid(ops.xp.asarray(index, "int32"), ops.xp.asarray(sides, "int32"), nodes, blank, blank)
+
     of_x, of_y = (leafwise(itemgetter(part), columns) for part in (slice(-1), -1))
     axes, stranded = terms.each(axis, of_x)
-    return Layout(axes, stranded, *_units(of_y, y, count, robust))
+    return Layout(axes, stranded, *_units(of_y, y, count, robust), tuple(starmap(grid, terms.gridded)))
 
 
 def _units(of_y: Distribution, y: Array, count: Array, robust: bool) -> tuple[Array, Array, Array, Response]:
@@ -112,7 +123,12 @@ def _units(of_y: Distribution, y: Array, count: Array, robust: bool) -> tuple[Ar
 
 
 def place(
-    rows: Rows, nodes: Float[Array, "terms warps nodes"], centre: Array, spread: Array, limit: Array
+    rows: Rows,
+    nodes: Float[Array, "terms warps nodes"],
+    grids: tuple[Grid, ...],
+    centre: Array,
+    spread: Array,
+    limit: Array,
 ) -> Block:
     ops = backend(rows.y)
     y = ops.xp.where(rows.count > 0, ((rows.y - centre) / spread).clip(-limit, limit), 0)
@@ -127,28 +143,39 @@ def place(
         rows.count,
         rows.count / rows.prob,
         Places(node, share.reshape(shape).clip(-limit, limit) * (rows.count > 0)),
+        tuple(grid.cells(rows.x).limited(limit, rows.count > 0) for grid in grids),
     )
 
 
 def place_all(rows: Rows, layout: Layout, nodes: Float[Array, "terms warps nodes"]) -> list[Block]:
     if backend(rows.y).xp is not np:
-        return [place(rows, nodes, layout.centre, layout.spread, layout.limit)]
+        return [place(rows, nodes, layout.grids, layout.centre, layout.spread, layout.limit)]
     return in_threads(
         lambda part: place(
-            leafwise(lambda leaf: leaf[part], rows), nodes, layout.centre, layout.spread, layout.limit
+            leafwise(lambda leaf: leaf[part], rows),
+            nodes,
+            layout.grids,
+            layout.centre,
+            layout.spread,
+            layout.limit,
         ),
         slices(*rows.x.shape),
     )
 
 
-def gather(blocks: list[Block], pilot: Block, axes: Axis, response: Response) -> Sample:
-    masses, count = over_blocks(_masses, blocks or [pilot], nodes=axes.nodes.shape[-1])
-    return Sample(blocks, pilot, axes, masses.swapaxes(0, 1) / masses[0, 0].sum(), count, response)
+def gather(blocks: list[Block], pilot: Block, axes: Axis, layout: Layout) -> Sample:
+    blanks = tuple(grid.mass for grid in layout.grids)
+    masses, count, gridded = over_blocks(_masses, blocks or [pilot], blanks, nodes=axes.nodes.shape[-1])
+    total = masses[0, 0].sum()
+    grids = tuple(grid._replace(mass=own / total) for grid, own in zip(layout.grids, gridded, strict=True))
+    return Sample(blocks, pilot, axes, masses.swapaxes(0, 1) / total, count, layout.response, grids)
 
 
-def _masses(block: Block, nodes: int) -> tuple[Array, Array]:
-    binned = block.every_warp(nodes).within().bin(nodes, block.mass)
-    return binned.reshape(len(block.places.node), -1, nodes), block.count.sum()
+def _masses(block: Block, blanks: tuple[Array, ...], nodes: int) -> tuple[Array, Array, tuple[Array, ...]]:
+    binned = (
+        block.every_warp(nodes).within().bin(nodes, block.mass).reshape(len(block.places.node), -1, nodes)
+    )
+    return binned, block.count.sum(), bin_all(block.cells, blanks, block.mass)
 
 
 def under(values: Array, warp: Int[Array, "terms"]) -> Array:

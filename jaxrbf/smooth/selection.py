@@ -8,7 +8,7 @@ from jaxtyping import Float
 from jaxrbf.data.problem import Controls
 from jaxrbf.runtime.backends import Array, backend, ridge
 from jaxrbf.smooth.correlation import Order, estimate, hinted
-from jaxrbf.smooth.equations import Equations
+from jaxrbf.smooth.equations import Equations, Plan
 from jaxrbf.smooth.sample import Sample
 from jaxrbf.smooth.tables import shared, shifted
 from jaxrbf.smooth.tails import histogram
@@ -27,6 +27,7 @@ class Survey(NamedTuple):
     curvature: Float[Array, ""]
     square: Float[Array, ""]  # the variance of the sum of the scores
     sizes: Float[Array, "2 classes"]  # of the residuals
+    grids: tuple[Array, ...]  # of the scores
 
 
 def survey(rows: Weighing, fit: Tables, loss: str, tied: Array) -> Survey:
@@ -50,7 +51,8 @@ def survey(rows: Weighing, fit: Tables, loss: str, tied: Array) -> Survey:
     tables = shared(*binned[:2]), shared(*binned[2:]), left + shifted(second), beside
     sums = ops.sums(rows.curvature(loss, fit.tuning), rows.score**2 / xp.where(count > 0, count, 1))
     by_warp = (table.reshape(-1, terms, nodes).swapaxes(0, 1) for table in tables)
-    return Survey._make([*by_warp, *sums, histogram(rows.judged, count * (rows.block.y != tied))])
+    sizes = histogram(rows.judged, count * (rows.block.y != tied))
+    return Survey._make([*by_warp, *sums, sizes, rows.gridded_scores(fit)])
 
 
 def correlations_of(sample: Sample, terms: Terms, loss: str) -> Callable[..., Float[Array, "terms"]]:
@@ -59,15 +61,15 @@ def correlations_of(sample: Sample, terms: Terms, loss: str) -> Callable[..., Fl
     few = None if sample.blocks else Order.of(pilot.under(0).along(terms.nodes), pilot.count)
 
     def correlations(rows: Weighing, fit: Tables, sums: Survey, now: Equations) -> Array:
-        known = now.plan.correlation > 0
+        known, freedom = now.plan.correlation > 0, terms.ordered_only(now.freedom, sample.count)
         if few is not None:
-            return estimate(few, rows.psi, pilot.count, now.freedom, known, _CAUTION)
+            return estimate(few, rows.psi, pilot.count, freedom, known, _CAUTION)
 
         def sorting() -> Array:
             along, psi, count = (
                 ops.xp.concatenate(p, axis=-1) for p in total(sample, rows, fit, loss, _listed)
             )
-            return estimate(Order.of(along, count), psi, count, now.freedom, known, _CAUTION).astype(
+            return estimate(Order.of(along, count), psi, count, freedom, known, _CAUTION).astype(
                 fit.scale.dtype
             )
 
@@ -81,34 +83,33 @@ def _listed(rows: Weighing, fit: Tables, loss: str) -> tuple[list[Array], ...]:
     return tuple([part] for part in (rows.places.along(fit.curves.shape[1]), rows.psi, rows.block.count))
 
 
+def evidence_of(
+    sums: Survey, information: Array, spent: Array, scale: Array, count: Array, controls: Controls
+) -> Evidence:
+    """The data for a choice are the pseudo-responses fit + score / mean curvature, whose errors are tame."""
+    xp = backend(information).xp
+    curvature = xp.maximum(sums.curvature / information, 0.3 * controls.stiffness)
+    square = xp.maximum(sums.square / (1 - spent), 1e-3 * scale**2 * information)
+    return Evidence(square / (curvature * information) ** 2, curvature / controls.stiffness, count)
+
+
 def choose(
     sample: Sample,
     terms: Terms,
-    now: Equations,
+    now: Plan,
     sums: Survey,
     information: Array,
-    scale: Array,
+    evidence: Evidence,
     controls: Controls,
 ) -> tuple[Shape, Float[Array, ""]]:
-    """The likeliest shapes, and the largest gain.
-
-    Each term's data are the pseudo-responses curve + score / mean curvature, whose errors are tame.
-    """
-    xp = backend(information).xp
-    curvature = xp.maximum(sums.curvature / information, 0.3 * controls.stiffness)
-    square = xp.maximum(sums.square / (1 - now.spent), 1e-3 * scale**2 * information)
-    evidence = Evidence(square / (curvature * information) ** 2, curvature / controls.stiffness, sample.count)
-    parts = sums.diagonal, sums.beside, sums.curves + sums.scores / curvature
-    tally = Tally(*(part.astype(scale.dtype) / information for part in parts))
+    """The likeliest shapes, and the largest gain."""
+    parts = sums.diagonal, sums.beside, sums.curves + sums.scores / (evidence.pull * controls.stiffness)
+    tally = Tally(*(part.astype(sample.density.dtype) / information for part in parts))
     # There may be fewer values of x than functions. `tol` has the precision of the sums.
     least = ridge(controls.tol.dtype) * (tally.diagonal + 1 / tally.diagonal.shape[-1])
     tally = tally._replace(diagonal=tally.diagonal + least)
 
     shape, gain = terms.each(
-        lambda term, *own: term.choose(*own, evidence),
-        sample.axes,
-        tally,
-        now.plan.shape,
-        now.plan.correlation,
+        lambda term, *own: term.choose(*own, evidence), sample.axes, tally, now.shape, now.correlation
     )
     return shape, gain.max()

@@ -7,8 +7,9 @@ from jaxtyping import Float, Int
 
 from jaxrbf.robust.losses import BREAKDOWN_TUNING, TUKEY
 from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.joint import Joint, with_constant
 from jaxrbf.smooth.sample import Sample, under
-from jaxrbf.smooth.system import penalised_gram, with_constant
+from jaxrbf.smooth.system import penalised_gram
 from jaxrbf.smooth.terms import Terms
 
 _LEVELS = (0.5, 0.25, 0.75)
@@ -22,8 +23,8 @@ class _Starts(NamedTuple):
     scale: Float[Array, "starts 1"]
 
 
-def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Float[Array, "terms nodes"], Float[Array, ""]]:
-    """The curves under each term's last warp, and the scale."""
+def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Array, tuple[Array, ...], Float[Array, ""]]:
+    """The curves under each term's last warp, the grids and the scale. The levels of a grid stay at 0."""
     ops, block = backend(sample.count), sample.pilot
     xp, dtype, last = ops.xp, block.y.dtype, np.full(len(terms), -1)
     density = under(sample.density, last)
@@ -32,13 +33,14 @@ def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Float[Array, "ter
             lambda term, *own: term.stiff(*own, sample.count, len(terms)), under(sample.axes, last), density
         )
     )
-    basis = basis.in_use()
-    design = basis.design(block.under(-1))
+    pairs = [(term, grid) for (_, term), grid in zip(terms.gridded, sample.grids, strict=True) if grid.nodes]
+    joint = Joint(basis.in_use(), tuple(term.patch(grid.mass, sample.count, True) for term, grid in pairs))
+    design, ridge = joint.design(block.under(-1), block.cells[: len(pairs)]), joint.penalty
     mass = block.mass / block.mass.sum()
     informative = mass * (block.y != sample.response.tied)
     informative = informative / informative.sum()
     levels = xp.asarray(_LEVELS if robust else _LEVELS[:1], dtype)[:, None]
-    spent = ((basis.penalty < 1) & basis.functions.any(axis=1)).sum().astype(dtype) / sample.count
+    spent = ((ridge < 1) & design.any(axis=1)).sum().astype(dtype) / sample.count
     share = (1 - xp.minimum(spent, 0.9)) / 2
 
     def step(now: _Starts) -> _Starts:
@@ -50,7 +52,7 @@ def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Float[Array, "ter
         weight = mass * (
             xp.where(convex, tilted, TUKEY.weight(u, BREAKDOWN_TUNING)) if robust else xp.ones_like(u)
         )
-        penalty = weight.sum(axis=1, keepdims=True) * basis.penalty
+        penalty = weight.sum(axis=1, keepdims=True) * ridge
         gradient = (weight * residual) @ design.T - penalty * now.coefficients
         move = ops.solve(penalised_gram(design, weight, penalty), gradient)
         return _Starts(now.steps + 1, now.coefficients + move, scale)
@@ -58,4 +60,5 @@ def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Float[Array, "ter
     first = _Starts(xp.asarray(0), xp.zeros((len(levels), len(design)), dtype), xp.ones_like(levels) / 2)
     _, coefficients, scale = ops.while_loop(lambda now: now.steps < (_STEPS if robust else 1), step, first)
     best = scale.argmin()
-    return basis.tables(coefficients[best], len(terms)), scale[best, 0]
+    curves, grids = joint.tables(coefficients[best], len(terms))
+    return curves, (*grids, *(grid.values for grid in sample.grids[len(pairs) :])), scale[best, 0]

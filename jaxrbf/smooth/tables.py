@@ -22,9 +22,9 @@ def _starts(tables: Array, dtype: Any) -> Int[np.ndarray, "terms 1"]:
     return np.arange(0, tables.size, tables.shape[1], dtype=dtype)[:, None]
 
 
-def _between(table: Float[Array, "nodes"], node: Array, share: Array) -> Array:
+def _between(table: Float[Array, "*tables nodes"], node: Array, share: Array) -> Array:
     take = backend(table).take
-    return take(table, node) + share * take(table[1:] - table[:-1], node)
+    return take(table, node) + share * take(table[..., 1:] - table[..., :-1], node)
 
 
 class Places(NamedTuple):
@@ -47,6 +47,10 @@ class Places(NamedTuple):
 
     def each(self, tables: Float[Array, "terms nodes"]) -> Float[Array, "terms rows"]:
         return _between(tables.ravel(), self.node, self.share)
+
+    def of_one(self, functions: Float[Array, "size nodes"]) -> Float[Array, "size rows"]:
+        """For the places of one term."""
+        return _between(functions, self.node[0], self.share[0])
 
     def read(self, tables: Float[Array, "terms nodes"]) -> Float[Array, "rows"]:
         return self.each(tables).sum(axis=0)
@@ -78,6 +82,13 @@ def shifted(table: Array) -> Array:
     """One node further on."""
     xp = backend(table).xp
     return xp.concatenate([xp.zeros_like(table[..., :1]), table[..., :-1]], axis=-1)
+
+
+def rises(nodes: Float[Array, "*tables nodes"], values: Array) -> Array:
+    """The slope from each node on. That from the last has no meaning."""
+    xp = backend(values).xp
+    lengths = xp.diff(nodes, append=0)
+    return xp.diff(values, append=0) / xp.where(lengths > 0, lengths, xp.inf)
 
 
 def locate(nodes: Float[Array, "terms nodes"], x: Float[Array, "terms points"]) -> Places:

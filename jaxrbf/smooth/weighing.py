@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 from jaxrbf.robust.losses import LOSSES
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.runtime.blocks import over_blocks
+from jaxrbf.smooth.grids import bin_all, read_all
 from jaxrbf.smooth.sample import Block, Sample
 from jaxrbf.smooth.tables import Places
 
@@ -28,6 +29,7 @@ class Tables(NamedTuple):
     scale: Float[Array, ""]
     warp: Int[Array, "terms"]
     tuning: Float[Array, ""]
+    grids: tuple[Array, ...] = ()
 
 
 class Weighing(NamedTuple):
@@ -56,6 +58,9 @@ class Weighing(NamedTuple):
     def psi(self) -> Float[Array, "rows"]:
         return self.weight * self.judged
 
+    def gridded_scores(self, fit: Tables) -> tuple[Array, ...]:
+        return bin_all(self.block.cells, fit.grids, self.score)
+
     def curvature(self, loss: str, tuning: Array) -> Float[Array, "rows"]:
         return self.information * LOSSES[loss].curvature(self.judged, tuning)
 
@@ -73,7 +78,7 @@ def evened(noise: Array) -> Array:
 def weigh(block: Block, fit: Tables, loss: str) -> Weighing:
     ops, places = backend(block.y), block.under(fit.warp)
     components = places.each(fit.curves)
-    fitted = components.sum(axis=0)
+    fitted = read_all(block.cells, fit.grids, components.sum(axis=0))
     residual = block.y - fitted
 
     def uneven() -> tuple[Array, ...]:

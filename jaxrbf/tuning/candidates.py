@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from tqdm.auto import tqdm
 
+from jaxrbf.data.design import CURVES
 from jaxrbf.data.inputs import Problem
 from jaxrbf.runtime.backends import has_accelerator, is_traced, leafwise
 from jaxrbf.smooth.pilot import FEW_ROWS
@@ -39,7 +40,7 @@ def progress_bar(total: int | None, unit: str, progress: bool) -> tqdm:
 
 
 def is_smooth(problem: Problem) -> np.ndarray:
-    return np.array(problem.options.kinds(problem.rows.x.shape[1])) == "smooth"
+    return np.array([part.kind in CURVES and not part.hidden for part in problem.design.parts])
 
 
 def deviations(problem: Problem) -> np.ndarray:

@@ -1,133 +1,140 @@
 """The joint covariance of all terms: the M-estimator's sandwich, plus the penalty's prior for the bias."""
 
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from pandas import DataFrame
-from pandas.util import hash_pandas_object
 
 from jaxrbf.data.inputs import Problem
-from jaxrbf.data.problem import Rows
 from jaxrbf.robust.losses import LOSSES
-from jaxrbf.runtime.backends import leafwise
 from jaxrbf.runtime.threads import one_blas_thread
 from jaxrbf.smooth.correlation import hinted
-from jaxrbf.smooth.curves import shape_of, tables_of
 from jaxrbf.smooth.inference.dependence import inflation
+from jaxrbf.smooth.inference.gridded import OfLevels, OfProducts
 from jaxrbf.smooth.inference.levels import variance_ratios
+from jaxrbf.smooth.inference.linearised import Linearised
 from jaxrbf.smooth.inference.shape import departure
-from jaxrbf.smooth.inference.significance import p_value
-from jaxrbf.smooth.inference.sums import row_sums
+from jaxrbf.smooth.inference.significance import independent_squares, levels_p_value, p_value, tested
 from jaxrbf.smooth.inference.uncertainty import Uncertainty, spans
 from jaxrbf.smooth.pilot import FEW_ROWS
-from jaxrbf.smooth.system import with_constant
-from jaxrbf.smooth.tables import Basis
-from jaxrbf.smooth.terms import Terms, terms_of
 
 _LOOSENING = 0.01  # of the penalty, for a rougher fit that shows the bias
 _BIAS_FACTOR = 2.5  # the rougher fit restores only a part of what smoothing takes off a corner
-_CHOSEN = 1.4  # a curve's degrees of freedom count this much, for its smoothness was chosen to fit
-_RIDGE = 1e-10  # where rows say nothing about a function, its band is wide and not undefined
 
 
 @one_blas_thread()
 def infer(problem: Problem, solution: Any, u: np.ndarray) -> Uncertainty:
     """`u` is each row's residual in its own scale."""
-    settings, controls = problem.settings(bandwidth_given=False), problem.controls
-    solution = leafwise(lambda leaf: leaf.astype(float) if leaf.dtype.kind == "f" else leaf, solution)
-    terms, table, scale = terms_of(settings), solution.curves.table, float(solution.scale)
-    basis, fit = _loose_basis(terms, solution), tables_of(solution, float(controls.tuning))
-    with np.errstate(over="ignore"):
-        (x, y, count, prob), repeats = problem.rows, solution.curves.repeats
-        rows = Rows(x, (y - solution.intercept) / scale, count / repeats, prob)
-    u, copies = u.clip(-1e6, 1e6), _copies(problem.rows, float(repeats))
-    sums = row_sums(rows, copies, table.nodes, fit, solution.curves.trusted, basis, settings.loss)
-    owner = np.r_[-1, basis.owner[1:]]
-
-    # Each row's own psi' and psi^2 are noisy, so their means are shared out by the smoother w.
-    count, weight = sums.means[0], sums.gram[0, 0]
-    is_smooth = np.array([term.grows for term in terms])
-    residual_df = max(count - 1 - float(solution.edf @ np.where(is_smooth, _CHOSEN, 1)), 1)
-    curvature = max(sums.curvature / weight, 0.3 * float(controls.stiffness))
-    variance = sums.square / weight / curvature**2 * count / residual_df
-    penalty = sums.information * (basis.penalty * controls.stiffness / curvature + _RIDGE)
-    inverse = np.linalg.inv(sums.gram + np.diag(penalty))
-    widening, noisy_levels = _noisy_levels(terms, rows, u, sums.gram, owner)
-    meat = variance * (sums.meat + noisy_levels * sums.meat[0, 0] / weight)
+    model, u = Linearised(problem, solution), u.clip(-1e6, 1e6)
+    terms, basis, rows, sums, variance = (
+        model.terms,
+        model.joint.basis,
+        model.rows,
+        model.sums,
+        model.variance,
+    )
+    gram, meat, target = model.reduced()
+    size, owner = len(gram), np.r_[-1, basis.owner[1:]]
+    columns, penalty = spans(owner), model.penalty[:size]
+    inverse = np.linalg.inv(gram + np.diag(penalty))
+    widening, noisy_levels = _noisy_levels(model, u, gram, columns)
+    meat, prior = variance * (meat + noisy_levels * model.excess), variance * penalty * model.excess
     correlation, inflated = np.zeros(len(terms)), np.ones(len(terms))
     if len(u) <= FEW_ROWS or hinted(sums.binned, sums.score_square):
-        psi = u * LOSSES[settings.loss].weight(u, fit.tuning)
-        correlation, inflated = inflation(x, psi, rows.count, solution.edf)
-    prior = variance * penalty * sums.meat[0, 0] / weight
-    target = sums.signal + sums.score / curvature
-    estimate, loose = inverse @ target, np.linalg.solve(sums.gram + np.diag(_LOOSENING * penalty), target)
+        psi = u * LOSSES[model.loss].weight(u, model.fit.tuning)
+        correlation, inflated = inflation(rows.x, psi, rows.count, terms.ordered_only(solution.edf, len(u)))
+    estimate, loose = inverse @ target, np.linalg.solve(gram + np.diag(_LOOSENING * penalty), target)
 
-    p_values = []
-    for span, nested, factor in zip(spans(owner), is_smooth, inflated, strict=True):
+    p_values, factors = np.ones(len(terms)), np.r_[inflated.max(), inflated[owner[1:]]]
+    tests = {
+        j: (np.arange(size)[span], term.tested)
+        for j, (span, term) in enumerate(zip(columns, terms, strict=True))
+    }
+    for (j, _), patch, span, grid in model.gridded():
+        if patch.sides:
+            inflated[j] = inflated[grid.sides].max()
+            factors = np.r_[factors, np.full(patch.size, inflated[j])]
+            order, unit = tested(patch)
+            tests[j] = span.start + order, unit
+        else:
+            del tests[j]
+            p_values[j] = levels_p_value(model, span)
+    for j, (own, unit) in tests.items():
         # The term's score, and its covariance, once all other terms have been fitted.
-        own = np.linalg.inv(inverse[span, span])
-        adjusted = inverse[:, span] @ own
-        others = np.where(owner == owner[span.start], 0, prior)
-        spread = adjusted.T @ (meat @ adjusted + others[:, None] * adjusted)
-        p_values.append(
-            p_value(
-                own @ estimate[span], factor * spread, 1e3 * _RIDGE * meat[0, 0], residual_df / factor, nested
-            )
-        )
+        precision = np.linalg.inv(inverse[np.ix_(own, own)])
+        adjusted, others = inverse[:, own] @ precision, prior.copy()
+        others[own] = 0
+        spread = inflated[j] * adjusted.T @ (meat @ adjusted + others[:, None] * adjusted)
+        floor, df = model.floor, model.residual_df / inflated[j]
+        p_values[j] = p_value(independent_squares(precision @ estimate[own], spread, floor), df, unit)
 
-    means = np.r_[0, sums.means[1:] / count]
-    inverse[0] += means @ inverse  # centring the curves moves their means into the intercept
-    inverse *= np.sqrt(np.r_[inflated.max(), inflated[owner[1:]]])[:, None]
-    centred = basis._replace(functions=basis.functions - means[:, None], owner=owner)
+    means, doubts = _of_grids(model, size)
+    inverse[0] += means @ inverse  # centring the terms moves their means into the intercept
+    inverse *= np.sqrt(factors)[:, None]
+    own = np.r_[0, sums.means[1 : len(owner)] / sums.means[0]]
+    centred = basis._replace(functions=basis.functions - own[:, None], owner=owner)
+    is_smooth = np.array([term.grows for term in terms])[:, None]
     return Uncertainty(
-        nodes=table.nodes,
+        nodes=model.table.nodes,
         functions=centred.functions.T,
         owner=owner,
         covariance=inverse @ (meat + np.diag(prior)) @ inverse.T,
-        bias=_BIAS_FACTOR * np.abs(centred.tables(loose, len(terms)) - fit.curves) * is_smooth[:, None],
-        scale=scale,
-        p_values=np.array(p_values),
-        residual_df=np.asarray(residual_df),
+        bias=_BIAS_FACTOR
+        * np.abs(centred.tables(loose[: len(owner)], len(terms)) - model.fit.curves)
+        * is_smooth,
+        scale=float(solution.scale),
+        p_values=p_values,
+        residual_df=np.asarray(model.residual_df),
         correlation=correlation,
-        departure=departure(u, rows.count, rows.count / prob, residual_df),
+        departure=departure(u, rows.count, rows.count / rows.prob, model.residual_df),
         widening=widening,
+        grids=model.table.grids,
+        doubts=doubts,
     )
 
 
-def _copies(rows: Rows, repeats: float) -> np.ndarray:
-    """Each row's weight, with that of its copies, over the design effect."""
-    if repeats == 1:
-        return np.broadcast_to(1.0, len(rows.y))
-    same = np.unique(hash_pandas_object(DataFrame(np.c_[rows.x, rows.y]), index=False), return_inverse=True)[
-        1
-    ]
-    merged = np.bincount(same, rows.count)[same]
-    # The fit merged them only if that gives its design effect.
-    return (
-        min((merged, rows.count), key=lambda own: abs(np.average(own, weights=rows.count) - repeats))
-        / repeats
-    )
+def _of_grids(model: Linearised, size: int) -> tuple[np.ndarray, tuple[OfProducts | OfLevels, ...]]:
+    """How the mean of all centred terms moves with the dense coefficients; and each grid's part."""
+    shares = model.sums.means / model.sums.means[0]
+    means, doubts = np.r_[0, shares[1:size]], list[OfProducts | OfLevels]()
+    for (index, term), patch, span, grid in model.gridded():
+        if patch.sides:
+            means[span] *= term.centred
+            doubts.append(
+                OfProducts(patch.sides[0], patch.sides[1], means[span].copy(), np.asarray(span.start))
+            )
+            continue
+        own, absorbed = slice(span.start - size, span.stop - size), model.absorbed
+        loadings, unit = -model.loadings[own], model.variance * model.excess
+        mean = term.centred * shares[span] @ loadings
+        means += mean
+        deviation = np.full(2, np.nan)
+        if not term.centred:
+            passed, edf = (absorbed.information * absorbed.variances)[own], float(model.edf[index])
+            deviation[0] = np.sqrt(grid.values @ grid.values / max(edf, 1e-9)) / model.scale
+            deviation[1] = (
+                deviation[0] / np.sqrt(2 * passed @ passed * edf / passed.sum()) if edf > 0.5 else np.nan
+            )
+        doubts.append(
+            OfLevels(loadings - mean, unit * absorbed.variances[own], unit * absorbed.alone[own], deviation)
+        )
+    # The loadings on the intercept were found before it was centred.
+    return means, tuple(_recentred(own, means) if isinstance(own, OfLevels) else own for own in doubts)
+
+
+def _recentred(levels: OfLevels, means: np.ndarray) -> OfLevels:
+    first = levels.loadings[:, :1] / (1 + means[0])
+    return levels._replace(loadings=levels.loadings - first * means)
 
 
 def _noisy_levels(
-    terms: Terms, rows: Rows, u: np.ndarray, gram: np.ndarray, owner: np.ndarray
+    model: Linearised, u: np.ndarray, gram: np.ndarray, columns: list[slice]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The log of the factor on each level's noise, and what that adds to the variance of the scores."""
-    widening, added = np.zeros((len(terms), terms.nodes)), np.zeros_like(gram)
-    for index, (term, span) in enumerate(zip(terms, spans(owner), strict=True)):
-        if term.has_levels:
+    widening, added, rows = np.zeros(model.table.nodes.shape), np.zeros_like(gram), model.rows
+    for index, (term, span) in enumerate(zip(model.terms, columns, strict=True)):
+        if term.has_levels and term.width > 1:
             ratios = variance_ratios(rows.x[:, index].astype(np.intp), u, rows.count)
             sums = np.c_[gram[:, 0] - gram[:, span].sum(axis=1), gram[:, span]]  # over each level's rows
             added += sums * ((ratios - 1) / np.maximum(sums[0], 1e-9)) @ sums.T
             widening[index, : len(ratios)] = np.log(ratios) / 2
     return widening, added
-
-
-def _loose_basis(terms: Terms, solution: Any) -> Basis:
-    """With each term's functions together, in the order of the terms."""
-    curves = solution.curves
-    basis = terms.basis(lambda term, *own: term.loose(*own), curves.axes, shape_of(solution), curves.density)
-    used = basis.functions.any(axis=1)
-    order = np.flatnonzero(used | ~np.isin(basis.owner, basis.owner[used]))  # every term keeps some
-    return with_constant(leafwise(itemgetter(order[np.argsort(basis.owner[order], kind="stable")]), basis))

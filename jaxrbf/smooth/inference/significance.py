@@ -6,29 +6,61 @@ dependent tests are joined by Liu and Xie's (2020) Cauchy combination.
 """
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.special import fdtrc
 
-_SIZES = (1, 2, 4, 8, 16)
+from jaxrbf.smooth.inference.linearised import Linearised
+from jaxrbf.smooth.joint import Patch
+
+_SIZES = np.array([1, 2, 4, 8, 16])
+_MOST = 600  # functions of an interaction
+_ABSENT = 1e6  # a penalty of this many times the information leaves nothing of an effect
 
 
-def p_value(
-    score: Float[np.ndarray, "columns"],
-    covariance: Float[np.ndarray, "columns columns"],
-    floor: float,
-    residual_df: float,
-    nested: bool,
-) -> float:
+def tested(patch: Patch) -> tuple[Int[np.ndarray, "tested"], int]:
+    """An interaction's functions from smooth to rough, and how many independent ones are the smoothest."""
+    roughness = patch.parts[1:].sum(axis=0)
+    order = np.argsort(roughness, kind="stable")
+    smoothest = np.count_nonzero(roughness == roughness.min())
+    lead = np.unravel_index(order[:smoothest], [len(side) for side in patch.sides])
+    ranks = [np.linalg.matrix_rank(side[np.unique(own)]) for side, own in zip(patch.sides, lead, strict=True)]
+    return order[: min(_SIZES[-1] * smoothest, _MOST)], max(int(np.prod(ranks)), 1)
+
+
+def independent_squares(
+    score: Float[np.ndarray, "columns"], covariance: Float[np.ndarray, "columns columns"], floor: float
+) -> Float[np.ndarray, "fewer"]:
     """A function whose score has less variance than `floor`, given those before it, adds nothing."""
     score, covariance, squares = score.copy(), covariance.copy(), []
     for column in range(len(score)):
         if (variance := covariance[column, column]) > floor:
             squares.append(score[column] ** 2 / variance)
-            slope = covariance[column] / variance
-            score -= slope * score[column]
-            covariance -= variance * np.outer(slope, slope)
-    if not squares:
+            slope = covariance[column, column:] / variance
+            score[column:] -= slope * score[column]
+            covariance[column:, column:] -= variance * np.outer(slope, slope)
+    return np.array(squares)
+
+
+def p_value(squares: Float[np.ndarray, "columns"], residual_df: float, unit: int) -> float:
+    """The functions are tested in multiples of `unit`, or if that is 0 all together."""
+    if not len(squares):
         return 1.0
-    sizes = np.unique(np.minimum(_SIZES if nested else len(squares), len(squares)))
+    sizes = np.unique(np.minimum(unit * _SIZES if unit else len(squares), len(squares)))
     each = np.clip(fdtrc(sizes, residual_df, np.cumsum(squares)[sizes - 1] / sizes), 1e-300, 1 - 1e-9)
     return float(np.arctan2(1, np.mean(1 / np.tan(np.pi * each))) / np.pi)
+
+
+def levels_p_value(model: Linearised, span: slice) -> float:
+    """The F test of the levels' scores, once all other terms have been fitted."""
+    penalty, absent = model.penalty.copy(), _ABSENT * model.sums.information
+    penalty[span] = absent
+    system = model.sums.normal.solver(penalty)
+    absorbed, own = system.absorbed, slice(span.start - len(system.inverse), span.stop - len(system.inverse))
+    assert absorbed is not None
+    information = absorbed.information[own] + 1e-30
+    score, variance = absent * system.solve(model.target)[span], absent * system.passed(penalty)[span]
+    freedom = (variance / information).sum()
+    if freedom < 0.5:
+        return 1.0
+    square = (score**2 / information).sum() / (model.variance * model.excess)
+    return float(fdtrc(freedom, model.residual_df, square / freedom))

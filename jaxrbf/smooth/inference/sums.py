@@ -1,30 +1,39 @@
 """The sums over the rows that the covariance needs. Many are binned, whatever the size of the basis."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 from operator import add
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from jaxrbf.data.problem import Rows
 from jaxrbf.runtime.backends import leafwise
 from jaxrbf.runtime.blocks import slices
 from jaxrbf.runtime.threads import in_threads
 from jaxrbf.smooth import pairs
+from jaxrbf.smooth.curves import Curves
 from jaxrbf.smooth.far_rows import without_far_rows
+from jaxrbf.smooth.grids import bin_all
+from jaxrbf.smooth.joint import Joint
 from jaxrbf.smooth.sample import place
-from jaxrbf.smooth.tables import Basis
-from jaxrbf.smooth.weighing import Tables, evened, weigh
+from jaxrbf.smooth.system import Design, Normal
+from jaxrbf.smooth.weighing import Tables, Weighing, evened, weigh
+
+
+class Weighed(NamedTuple):
+    rows: Weighing
+    weight: Float[np.ndarray, "rows"]  # i w
+    excess: Float[np.ndarray, "rows"]  # a row's variance over what i implies
 
 
 class Sums(NamedTuple):
     """With b the functions, w the robustness weights and i the information."""
 
     means: Float[np.ndarray, "size"]  # count b
-    gram: Float[np.ndarray, "size size"]  # i w b b'
-    meat: Float[np.ndarray, "size size"]  # the same, times a row's variance over what i implies
-    signal: Float[np.ndarray, "size"]  # i w b fitted
+    normal: Normal  # i w b b', and i w b fitted
+    meat: Normal  # the same, times the excess
     score: Float[np.ndarray, "size"]  # i w b residual
     binned: Float[np.ndarray, "terms nodes"]  # the scores
     score_square: float
@@ -33,41 +42,38 @@ class Sums(NamedTuple):
     square: float  # i psi^2
 
 
-def row_sums(
-    rows: Rows,
-    copies: np.ndarray,
-    nodes: np.ndarray,
-    fit: Tables,
-    trusted: Bool[np.ndarray, "terms"],
-    basis: Basis,
-    loss: str,
-) -> Sums:
+def weighed(rows: Rows, copies: np.ndarray, curves: Curves, fit: Tables, loss: str) -> Weighed:
     """`rows.y` is in scales. `copies` is how often each row stands in the data, in units of the count."""
+    block = place(rows, curves.table.nodes[:, None], curves.table.grids, 0, 1, 1e100)
+    with np.errstate(over="ignore"):
+        own = weigh(without_far_rows(block, curves.trusted), fit, loss)
+    return Weighed(own, own.information * own.weight, copies / rows.prob * own.noise**2 * evened(own.noise))
 
+
+def row_sums(part_of: Callable[[slice], Weighed], size: int, joint: Joint, fit: Tables, loss: str) -> Sums:
     def of_part(part: slice) -> Sums:
-        own = leafwise(lambda leaf: leaf[part].astype(float), rows)
-        block = without_far_rows(place(own, nodes[:, None], 0, 1, 1e100), trusted)
-        with np.errstate(over="ignore"):
-            weighing = weigh(block, fit, loss)
-        places, weight = weighing.places, weighing.information * weighing.weight
+        rows, weight, excess = part_of(part)
+        places, (_, count, _, _, cells), nodes = rows.places, rows.block, fit.curves.shape[1]
 
         def project(values: np.ndarray) -> np.ndarray:
-            return basis.project(places.bin(nodes.shape[1], values))
+            return joint.project(places.bin(nodes, values), bin_all(cells, fit.grids, values))
 
-        excess = copies[part] / own.prob * weighing.noise**2 * evened(weighing.noise)
+        def normal(weight: np.ndarray) -> Normal:
+            if cells or not pairs.are_many(joint.basis, len(weight)):
+                return Design(joint, places, cells).normal(weight, rows.fitted)
+            return Normal(pairs.gram(joint.basis, places, weight), project(weight * rows.fitted))
+
         return Sums(
-            means=project(block.count),
-            gram=(gram := pairs.gram(basis, places, weight)),
-            meat=gram * excess[0]
-            if np.all(excess == excess[0])
-            else pairs.gram(basis, places, weight * excess),
-            signal=project(weight * weighing.fitted),
-            score=basis.project(binned := places.bin(nodes.shape[1], weighing.score)),
+            means=project(count),
+            normal=(plain := normal(weight)),
+            meat=plain if np.all(excess == 1) else normal(weight * excess),
+            score=joint.project(binned := places.bin(nodes, rows.score), rows.gridded_scores(fit)),
             binned=binned,
-            score_square=weighing.score**2 @ (1 / np.where(block.count > 0, block.count, 1)),
-            information=weighing.information.sum(),
-            curvature=weighing.curvature(loss, fit.tuning).sum(),
-            square=weighing.information @ (weighing.weight * weighing.residual / weighing.noise) ** 2,
+            score_square=rows.score**2 @ (1 / np.where(count > 0, count, 1)),
+            information=rows.information.sum(),
+            curvature=rows.curvature(loss, fit.tuning).sum(),
+            square=rows.information @ (rows.weight * rows.residual / rows.noise) ** 2,
         )
 
-    return reduce(partial(leafwise, add), in_threads(of_part, slices(len(rows.y), 1, pairs.BLOCK_ROWS)))
+    parts = [slice(None)] if joint.patches else slices(size, 1, pairs.BLOCK_ROWS)  # levels need all at once
+    return reduce(partial(leafwise, add), in_threads(of_part, parts))

@@ -1,20 +1,36 @@
 """The kinds of term, and the way to ask all of a model's terms the same thing."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
-from jaxrbf.data.problem import Settings
-from jaxrbf.runtime.backends import backend, leafwise
+from jaxrbf.data.problem import Role, Settings
+from jaxrbf.data.sizes import FEW_LEVELS
+from jaxrbf.runtime.backends import Array, backend, leafwise
 from jaxrbf.smooth.tables import Basis
 from jaxrbf.smooth.terms.curve import Curve
+from jaxrbf.smooth.terms.cyclic import Cyclic
 from jaxrbf.smooth.terms.factor import Factor
+from jaxrbf.smooth.terms.gridded import Gridded, Hidden
+from jaxrbf.smooth.terms.interaction import Interaction
 from jaxrbf.smooth.terms.line import Line
+from jaxrbf.smooth.terms.monotone import Decreasing, Increasing
+from jaxrbf.smooth.terms.random import LargeFactor, Random
 from jaxrbf.smooth.terms.term import Term
 
-KINDS: dict[str, type[Term]] = {"smooth": Curve, "linear": Line, "factor": Factor}
+KINDS: dict[str, type[Term]] = {
+    "smooth": Curve,
+    "linear": Line,
+    "factor": Factor,
+    "cyclic": Cyclic,
+    "increasing": Increasing,
+    "decreasing": Decreasing,
+    "random": Random,
+    "interaction": Interaction,
+}
 _DEGREES, _WARPS = (1, 2), (0.0, 0.6)  # the automatic candidates
 
 
@@ -24,6 +40,21 @@ class Terms(tuple[Term, ...]):
     @property
     def nodes(self) -> int:
         return self[0].nodes
+
+    @cached_property
+    def gridded(self) -> list[tuple[int, Gridded]]:
+        """With their indices, in their coefficients' order: interactions, and then levels, most first."""
+        found = [(index, term) for index, term in enumerate(self) if isinstance(term, Gridded)]
+        return sorted(found, key=lambda pair: (pair[1].has_levels, -pair[1].size * pair[1].has_levels))
+
+    @cached_property
+    def directions(self) -> np.ndarray:
+        return np.array([term.direction for term in self], np.int32)
+
+    def ordered_only(self, freedom: Array, rows: Array) -> Array:
+        """Degrees of freedom for the errors' correlation. Levels have no neighbours, and take all."""
+        unordered = np.array([term.has_levels for term in self])
+        return backend(freedom).xp.where(unordered, rows, freedom) if unordered.any() else freedom
 
     def each(self, question: Callable[..., Any], *stacks: Any) -> Any:
         """`question(term, ...)` with each term's own part of the stacks. The answers are stacked."""
@@ -56,14 +87,46 @@ class Terms(tuple[Term, ...]):
 
 @lru_cache(maxsize=64)
 def terms_of(settings: Settings) -> Terms:
-    kinds = [(size, KINDS[kind]) for size, kind in zip(settings.sizes, settings.kinds, strict=True)]
-    nodes = 1 + 4 * max([64, *(size for size, kind in kinds if kind.grows)])
-    return Terms(
-        kind(
-            size=size,
-            nodes=nodes,
-            degrees=_DEGREES if settings.degree is None else (settings.degree[index],),
-            warps=_WARPS if settings.warp is None else (settings.warp[index],),
-        )
-        for index, (size, kind) in enumerate(kinds)
+    roles, sizes = settings.roles, settings.sizes
+    nodes = 1 + 4 * max(
+        [64, *(size for size, role in zip(sizes, roles, strict=True) if KINDS[role.kind].grows)]
     )
+
+    def term(index: int, role: Role) -> Term:
+        degrees = _DEGREES if settings.degree is None else (settings.degree[index],)
+        warps = _WARPS if settings.warp is None else (settings.warp[index],)
+        if role.sides:
+            return interaction_of(settings, role.sides, sizes[index], nodes, warps)
+        own = _single(role, sizes[index], nodes, degrees, warps)
+        return Hidden(1, nodes, degrees, warps, own) if role.hidden else own
+
+    return Terms(map(term, range(len(roles)), roles))
+
+
+def interaction_of(
+    settings: Settings, columns: Any, size: int, nodes: int = 2, warps: tuple[float, ...] = _WARPS
+) -> Interaction:
+    """Of two of a model's terms, with `size` functions along a curve."""
+    roles = [settings.roles[column] for column in columns]
+    sides: Any = tuple(
+        _single(role, settings.sizes[column], 1 + 4 * max(size, 16), _DEGREES, _WARPS)
+        for role, column in zip(roles, columns, strict=True)
+    )
+    sides = tuple(
+        replace(side, nodes=max(side.size, 2))
+        if side.has_levels
+        else replace(side, size=size if side.grows else 1)
+        for side in sides
+    )
+    # A factor's levels depart from the other side's own effect, if it has one. Random ones depart from 0.
+    departs: Any = tuple(
+        not side.has_levels or (role.kind == "factor" and not other.hidden)
+        for side, role, other in zip(sides, roles, roles[::-1], strict=True)
+    )
+    return Interaction(size, nodes, (1,), warps, columns, sides, departs)
+
+
+def _single(role: Role, size: int, *common: Any) -> Term:
+    if role.period:
+        return replace(Cyclic(size, *common), period=role.period)
+    return (LargeFactor if role.kind == "factor" and size > FEW_LEVELS else KINDS[role.kind])(size, *common)

@@ -1,5 +1,7 @@
 """A smooth curve."""
 
+from typing import ClassVar
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -14,12 +16,13 @@ from jaxrbf.smooth.terms.term import (
     Evidence,
     Functions,
     Shape,
+    Side,
     Tally,
     Term,
     even_grid,
     smooth_ranks,
 )
-from jaxrbf.smooth.terms.waves import cutoff, waves
+from jaxrbf.smooth.terms.waves import cutoff, orthonormal_waves, wave_numbers, waves
 
 _SHORTENED = 0.25  # what is left of a long gap, as a share of the rest of the range
 _MARGIN = 1 / 32  # the part of that at each end which is not compressed, so that no row lies where it is
@@ -30,6 +33,7 @@ _START_SIZE, _START_CUTOFF, _ROWS_PER_FUNCTION = 8, 4.0, 8
 LOOSER, _LOOSEST, _TESTED = 0.7, 0.6, 16
 _CHANCE = 1e-3  # that noise passes for a run, or for a wave
 _RUN_ROWS, _AGREEING = 5, 0.85
+_CROWDED = 1 / 3  # a side is warped if nine tenths of its rows lie within this share of its range
 _DISSENT = 0.3  # about the entropy, per row, of the ways to place those that do not agree
 
 
@@ -37,6 +41,8 @@ class Curve(Term):
     """Its nodes are evenly spaced in z: the covariate with long gaps shortened, moved toward its ranks."""
 
     grows = True
+    tested = 1
+    periodic: ClassVar[bool] = False
 
     def few(self, count: Array) -> Array:
         return backend(count).xp.minimum(_FEW, 0.1 * count)
@@ -87,25 +93,23 @@ class Curve(Term):
     def choose(
         self, axis: Axis, tally: Tally, now: Shape, correlation: Array, evidence: Evidence
     ) -> tuple[Shape, Array]:
-        return likeliest(axis, tally, now, correlation, evidence, self.size, self.degrees)
+        return likeliest(axis, tally, now, correlation, evidence, self.size, self.degrees, self.periodic)
 
     def functions(self, axis: Axis, shape: Shape, density: Density) -> Functions:
-        return _in_use(axis, shape, _reach(shape, _stretches(density)), self.size, self.degrees)
+        return self._in_use(axis, shape, _reach(shape, _stretches(density)), self.size, self.degrees)
 
     def freedom(self, axis: Axis, shape: Shape, density: Density) -> Float[Array, "terms"]:
         """A smoothing spline's, from its eigenvalues (Speckman 1985) at each stretch's density."""
-        xp, local, wave = (
-            backend(density).xp,
-            _stretches(density),
-            np.arange(1, self.size, dtype=density.dtype),
-        )
+        xp, local = backend(density).xp, _stretches(density)
+        wave = wave_numbers(np.arange(1, self.size, dtype=density.dtype), 0, self.periodic)
         degree, used = shape.degree.astype(density.dtype)[:, None], (_reach(shape, local) - wave).clip(0, 1)
-        penalty = xp.minimum((wave + degree / 2) / cutoff(degree, shape.share[:, None]), 1e3) ** (
+        powers = degree * (not self.periodic)
+        penalty = xp.minimum((wave + powers / 2) / cutoff(degree, shape.share[:, None]), 1e3) ** (
             2 * degree + 2
         )
         passed = used[:, None] * local[..., None] / (local[..., None] + penalty[:, None] + 1e-30)
         return xp.minimum(
-            degree[:, 0] + passed.sum(axis=(1, 2)) / _STRETCHES, (axis.distinct - 1).astype(wave.dtype)
+            powers[:, 0] + passed.sum(axis=(1, 2)) / _STRETCHES, (axis.distinct - 1).astype(wave.dtype)
         )
 
     def stiff(self, axis: Axis, density: Density, count: Array, terms: int) -> Functions:
@@ -117,14 +121,14 @@ class Curve(Term):
         axis = axis._replace(excess=axis.excess * (count * ends > self.few(count) + 0.5)[:, None])
         share = cutoff(1, xp.minimum(_START_CUTOFF, freedom)) + 0 * axis.width
         first = self.given(share).warp
-        return _in_use(axis, Shape(share, first + 1, first), _START_SIZE, _START_SIZE, (1,))
+        return self._in_use(axis, Shape(share, first + 1, first), _START_SIZE, _START_SIZE, (1,))
 
     def loose(self, axis: Axis, shape: Shape, density: Density) -> Functions:
         """The bandwidth was itself estimated, so bands allow for a rougher curve than the fit."""
         shape = Shape(np.minimum(LOOSER * shape.share, _LOOSEST), np.maximum(shape.degree, 1), shape.warp)
         reach = np.ceil(np.clip(_reach(shape, _stretches(density)), _TESTED + 1, density.shape[1] // 2))
-        reach *= axis.distinct[:, None] > 2
-        return _in_use(axis, shape, reach, 2 ** int(np.log2(reach.max() + 3) + 1), (1, 2, 3))
+        reach *= self.periodic | (axis.distinct[:, None] > 2)
+        return self._in_use(axis, shape, reach, 2 ** int(np.log2(reach.max() + 3) + 1), (1, 2, 3))
 
     def runs(self, sides: Float[Array, "terms 3 nodes"]) -> Int[Array, "terms nodes"]:
         """A run has too many rows far off on one side for scattered outliers to have lined up by chance."""
@@ -154,6 +158,30 @@ class Curve(Term):
         wanted = self.size_for(shape, density) > self.size
         return (wanted | (finer > np.log(self.nodes / _CHANCE) + 2)) & (self.size < axis.distinct)
 
+    def side_nodes(self, column: Distribution) -> Float[Array, "nodes"]:
+        axis = self.lay_out(column)
+        low, high = column.quantiles[0, 1], column.quantiles[0, -2]
+        crowded = high - low < _CROWDED * axis.width[0, 0]
+        return backend(low).xp.where(crowded, axis.nodes[0, -1], axis.nodes[0, 0])
+
+    def side(self, size: int) -> Side:
+        return Side(*(part[:size] for part in orthonormal_waves(self.nodes)))
+
+    def _in_use(
+        self, axis: Axis, shape: Shape, reach: Array, size: int, degrees: tuple[int, ...]
+    ) -> Functions:
+        """The excess stands in the constant's place. The last wave fades in, to keep the fit continuous."""
+        xp, dtype = backend(axis.nodes).xp, axis.nodes.dtype
+        index, degree = np.arange(1, size, dtype=dtype), shape.degree.astype(dtype)[:, None]
+        tables = xp.asarray(waves(size, axis.nodes.shape[1], degrees, self.periodic)[:, 1:], dtype)
+        wave = wave_numbers(index, degree, self.periodic)
+        used = xp.where(wave > 0, (reach - wave).clip(0, 1), index < axis.distinct[:, None])
+        penalty = xp.where(used > 0, wave / cutoff(degree, shape.share[:, None]), 1) ** (2 * degree + 2)
+        functions = tables[xp.maximum(shape.degree - degrees[0], 0)] * used[..., None]
+        return xp.concatenate([axis.excess[:, None], functions], axis=1), xp.concatenate(
+            [0 * degree, penalty], axis=1
+        )
+
 
 def _stretches(density: Density) -> Float[Array, "terms stretches"]:
     """The density over equal stretches of z, where an even one is 1."""
@@ -168,17 +196,3 @@ def _reach(shape: Shape, stretches: Float[Array, "terms stretches"]) -> Float[Ar
     return (cutoff(degree, shape.share) * (_NEGLIGIBLE * stretches.max(axis=1)) ** (1 / (2 * degree + 2)))[
         :, None
     ]
-
-
-def _in_use(axis: Axis, shape: Shape, reach: Array, size: int, degrees: tuple[int, ...]) -> Functions:
-    """The excess stands in the constant's place. The last wave fades in, to keep the fit continuous."""
-    xp, dtype = backend(axis.nodes).xp, axis.nodes.dtype
-    index, degree = np.arange(1, size, dtype=dtype), shape.degree.astype(dtype)[:, None]
-    tables = xp.asarray(waves(size, axis.nodes.shape[1], degrees)[:, 1:], dtype)
-    wave = xp.maximum(index - degree, 0)
-    used = xp.where(wave > 0, (reach - wave).clip(0, 1), index < axis.distinct[:, None])
-    penalty = xp.where(used > 0, wave / cutoff(degree, shape.share[:, None]), 1) ** (2 * degree + 2)
-    functions = tables[xp.maximum(shape.degree - degrees[0], 0)] * used[..., None]
-    return xp.concatenate([axis.excess[:, None], functions], axis=1), xp.concatenate(
-        [0 * degree, penalty], axis=1
-    )

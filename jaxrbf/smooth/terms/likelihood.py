@@ -16,7 +16,7 @@ from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.correlation import spectrum
 from jaxrbf.smooth.tables import pick, shifted
 from jaxrbf.smooth.terms.term import WIDE, Axis, Evidence, Shape, Tally
-from jaxrbf.smooth.terms.waves import cutoff, wave_products, waves
+from jaxrbf.smooth.terms.waves import cutoff, wave_numbers, wave_products, waves
 
 _RATIO = 1.12  # of neighbouring cutoffs
 _POWER_COST, _WARP_COST = 4.0, 3.0  # in -2 log likelihood: no prior charges for these
@@ -31,15 +31,17 @@ class _Ladder(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def _ladder(size: int, nodes: int, degrees: tuple[int, ...], warps: int, dtype: Any) -> _Ladder:
+def _ladder(
+    size: int, nodes: int, degrees: tuple[int, ...], warps: int, periodic: bool, dtype: Any
+) -> _Ladder:
     degree = np.array(degrees)[:, None, None]
-    wave, power = np.arange(1, size) - degree, 2.0 * degree + 2
+    wave, power = wave_numbers(np.arange(1, size), degree, periodic), 2.0 * degree + 2
     cutoffs = np.append(0, 0.5 * _RATIO ** np.arange(np.log(3 * size) / np.log(_RATIO)))[:, None]
     warp = np.arange(warps)[:, None, None, None]
     grid = np.broadcast_arrays(np.minimum(cutoff(degree, cutoffs + 1e-9), WIDE), degree, warp)
-    parts = waves(size, nodes, degrees), (wave > 0) * np.maximum(wave, 1) ** -power, cutoffs**power
+    parts = waves(size, nodes, degrees, periodic), (wave > 0) * np.maximum(wave, 1) ** -power, cutoffs**power
     functions, priors, gains = (part.astype(dtype) for part in parts)
-    charges = (_POWER_COST * degree + _WARP_COST * warp)[..., 0].astype(dtype)
+    charges = (_POWER_COST * (not periodic) * degree + _WARP_COST * warp)[..., 0].astype(dtype)
     shapes = (
         np.append(a, b).astype(c) for a, b, c in zip((WIDE, 0, 0), grid, (dtype, "i4", "i4"), strict=True)
     )
@@ -54,15 +56,16 @@ def likeliest(
     evidence: Evidence,
     size: int,
     degrees: tuple[int, ...],
+    periodic: bool,
 ) -> tuple[Shape, Float[Array, "terms"]]:
     """The best shapes, and by how much each lowers -2 log likelihood."""
     xp, dtype, (terms, warps, nodes) = backend(tally.response).xp, tally.response.dtype, tally.response.shape
-    ladder, (variance, pull, count) = _ladder(size, nodes, degrees, warps, dtype), evidence
+    ladder, (variance, pull, count) = _ladder(size, nodes, degrees, warps, periodic, dtype), evidence
 
     def after_flat(flat: Array, others: Array) -> Float[Array, "terms candidates"]:
         return xp.concatenate([flat[:, None], others.reshape(terms, -1)], axis=1)
 
-    factor = _factor(ladder, axis.excess, tally, degrees)
+    factor = _factor(ladder, axis.excess, tally, degrees, periodic)
     # Terms x warps x degrees x 1 x functions, less the excess and the constant, which all share.
     own, is_wave = factor[..., -1:, 2:-1] ** 2 / variance, ladder.priors > 0
     spread = 1 + ladder.gains * (pull * ladder.priors @ factor[..., 2:-1, 2:-1] ** 2 * is_wave)
@@ -83,7 +86,7 @@ def likeliest(
     index = present.argmax(axis=1, keepdims=True)
     known, rise = pick(present, index), (misfit - pick(misfit, index)) / count
     profiled = xp.minimum(rise, xp.log(xp.maximum(1 + rise, (size / count) ** 2)))
-    allowed = shapes.degree < distinct
+    allowed = periodic | (shapes.degree < distinct)
     # A degree that was asked for gives way only to too few values. Two values keep their difference.
     allowed &= (
         (np.arange(len(shapes.degree)) > 0)
@@ -97,11 +100,15 @@ def likeliest(
     return Shape(share + 0 * flat, degree, warp), gain[:, 0]  # a factorisation that failed must show, as NaN
 
 
-def _factor(ladder: _Ladder, excess: Array, tally: Tally, degrees: tuple[int, ...]) -> Array:
+def _factor(ladder: _Ladder, excess: Array, tally: Tally, degrees: tuple[int, ...], periodic: bool) -> Array:
     """Of the Gram matrix of the excess, the functions and the response. Its last row holds the scores."""
-    ops, functions, lead = backend(excess), ladder.functions, max(degrees) + 1
+    ops, functions = backend(excess), ladder.functions
     xp, eps, size = ops.xp, np.finfo(functions.dtype).eps, functions.shape[1]
-    rest = wave_products(tally.diagonal, tally.beside, size, degrees)
+    lead = size if periodic else max(degrees) + 1
+    if periodic:
+        rest = xp.zeros((*excess.shape[:2], len(degrees), 0, 0), functions.dtype)
+    else:
+        rest = wave_products(tally.diagonal, tally.beside, size, degrees)
 
     def by_degree(table: Array) -> Float[Array, "terms warps degrees 1 nodes"]:
         return xp.broadcast_to(table[:, :, None, None], (*rest.shape[:3], 1, table.shape[-1]))

@@ -1,8 +1,10 @@
 """A straight line."""
 
+import numpy as np
+
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.distribution import Distribution
-from jaxrbf.smooth.terms.term import Axis, Density, Functions, Shape, Term, even_grid, smooth_ranks
+from jaxrbf.smooth.terms.term import Axis, Density, Functions, Shape, Side, Term, even_grid, smooth_ranks
 
 _FEW = 0.25  # of the rows
 
@@ -25,3 +27,6 @@ class Line(Term):
     def functions(self, axis: Axis, shape: Shape, density: Density) -> Functions:
         line = (even_grid(density.shape[1], density) - 0.5) * (axis.distinct > 1)[:, None]
         return line[:, None], 0 * line[:, :1]
+
+    def side(self, size: int) -> Side:
+        return Side(3**0.5 * np.linspace(-1, 1, self.nodes)[None], np.zeros(1))

@@ -54,6 +54,13 @@ class Evidence(NamedTuple):
     count: Float[Array, ""]  # type: ignore[assignment]
 
 
+class Side(NamedTuple):
+    """A term's functions as one side of an interaction. They are constants."""
+
+    functions: Float[np.ndarray, "size nodes"]
+    numbers: Float[np.ndarray, "size"]  # how rough each is, as the frequency of a wave; 0 if not at all
+
+
 @dataclass(frozen=True)
 class Term(ABC):
     size: int
@@ -64,7 +71,18 @@ class Term(ABC):
     grows: ClassVar[bool] = False  # it has a bandwidth, and more functions could show more
     pivots: ClassVar[bool] = False  # a few far rows could turn it, whatever the loss
     has_levels: ClassVar[bool] = False
-    least_rows: ClassVar[int] = 128  # of a pilot
+    tested: ClassVar[int] = 0  # its smoothest functions are tested in multiples of this; or all together
+    direction: ClassVar[int] = 0  # in which it is monotone
+
+    @property
+    def width(self) -> int:
+        """How many functions it has on the common nodes."""
+        return self.size
+
+    @property
+    def least_rows(self) -> int:
+        """Of a pilot."""
+        return 128
 
     @property
     def group_count(self) -> int:
@@ -127,6 +145,18 @@ class Term(ABC):
     ) -> Bool[Array, "terms"]:
         """Whether more functions would show more. `scores` are binned, and their squares add up to 1."""
         return backend(scores).xp.zeros(len(scores), bool)
+
+    def may_grow(self, most: Float[Array, ""], count: Float[Array, ""]) -> Bool[Array, ""]:
+        """Whether so many rows, and a caller who goes up to `most` functions, allow it twice its size."""
+        return (self.size < most) & (2 * self.size < count)
+
+    def side_nodes(self, column: Distribution) -> Float[Array, "nodes"]:
+        """Of an interaction's table, along this term's column."""
+        return self.lay_out(column).nodes[0, 0]
+
+    def side(self, size: int) -> Side:
+        """One function for each node, as for levels."""
+        return Side(np.eye(size, self.nodes), np.zeros(size))
 
     def _unwarped(self, nodes: Array, rank: Array, column: Distribution) -> Axis:
         xp, width = backend(nodes).xp, nodes[:, -1] - nodes[:, 0]

@@ -18,9 +18,25 @@ def cutoff(degree: Any, share: Any) -> Any:
     return (0.7 + 0.41 * degree + 0.08 * (degree == 0)) / share
 
 
+def wave_numbers(index: Any, degree: Any, periodic: bool) -> Any:
+    """k for the function with this index, or 0 for a power. Periodic waves are even, and come in pairs."""
+    return index + index % 2 + 0 * degree if periodic else (index - degree).clip(0)
+
+
+def phases(nodes: int) -> Float[np.ndarray, "nodes"]:
+    """Of a periodic table, which begins and ends half a step beyond the period."""
+    return (np.arange(nodes) - 0.5) / (nodes - 2)
+
+
 @lru_cache(maxsize=16)
-def waves(size: int, nodes: int, degrees: tuple[int, ...]) -> Float[np.ndarray, "degrees size nodes"]:
+def waves(
+    size: int, nodes: int, degrees: tuple[int, ...], periodic: bool = False
+) -> Float[np.ndarray, "degrees size nodes"]:
     """At evenly spaced z, each with mean square 1: the constant, the powers and the waves."""
+    if periodic:
+        index = np.arange(size)[:, None]
+        angle = np.pi * (wave_numbers(index, 0, periodic) * phases(nodes) - index % 2 / 2)
+        return np.broadcast_to(np.where(index > 0, 2**0.5 * np.cos(angle), 1), (len(degrees), size, nodes))
     z, tables = np.linspace(0, 1, nodes), np.empty((len(degrees), size, nodes))
     circle = np.sqrt(2) * np.cos(np.pi * np.arange(2 * nodes - 2) / (nodes - 1))
     t = 2 * z - 1
@@ -29,6 +45,24 @@ def waves(size: int, nodes: int, degrees: tuple[int, ...]) -> Float[np.ndarray, 
         steps = np.arange(1, size - degree)[:, None] * np.arange(nodes) - degree * (nodes // 2)
         table[: degree + 1], table[degree + 1 :] = legendre[: degree + 1], circle[steps & (len(circle) - 1)]
     return tables
+
+
+@lru_cache(maxsize=4)
+def orthonormal_waves(nodes: int) -> tuple[Float[np.ndarray, "size nodes"], Float[np.ndarray, "size"]]:
+    """Functions after the constant that are orthonormal, with a diagonal penalty; and their wave numbers.
+
+    These are Demmler and Reinsch's (1975) at degree 2. Their products have a diagonal penalty too.
+    """
+    size, degree = nodes // 2 + 1, 2
+    functions = waves(size, nodes, (degree,))[0]
+    penalty = wave_numbers(np.arange(size), degree, False) ** (2.0 * degree + 2)
+    lower = np.linalg.cholesky(functions @ functions.T / nodes + 1e-13 * np.eye(size))
+    functions, scaled = (
+        np.linalg.solve(lower, functions),
+        lower[degree + 1 :, degree + 1 :] / penalty[degree + 1 :, None] ** 0.5,
+    )
+    functions[degree + 1 :] = np.linalg.svd(scaled)[2] @ functions[degree + 1 :]
+    return functions[1:] * np.sign(functions[1:, -1:]), np.arange(size - 1.0)
 
 
 def wave_products(diagonal: Array, beside: Array, size: int, degrees: tuple[int, ...]) -> Array:

@@ -1,0 +1,120 @@
+"""A model's terms, and how each gets its numbers from the covariates.
+
+The core has one column for each term. An interaction's own is 0, and it reads those of its two sides. A side
+that is no term of the formula is a hidden one, at the end.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxrbf.data.calendar import Calendar
+from jaxrbf.data.problem import Role
+from jaxrbf.data.transforms import TRANSFORMS
+from jaxrbf.runtime.backends import Array, backend, is_traced
+
+MONOTONE = ("increasing", "decreasing")
+CURVES = ("smooth", "cyclic", *MONOTONE)  # the kinds that have a bandwidth
+LABELLED = ("factor", "random")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One term."""
+
+    name: str
+    kind: str
+    columns: tuple[int, ...]  # of the covariates: one, or an interaction's two
+    transform: str = ""
+    period: float = 0.0
+    calendar: Calendar | None = None
+    sides: tuple[int, ...] = ()  # an interaction's, among the terms
+    hidden: bool = False
+    levels: int = 0  # of codes that are traced, if the formula says
+
+    @property
+    def role(self) -> Role:
+        return Role(self.kind, self.period, self.sides, self.hidden)
+
+    def applied(self, values: Array) -> Array:
+        if self.calendar:
+            return self.calendar.phase(values)
+        values = TRANSFORMS[self.transform].apply(values) if self.transform else values
+        return values % self.period if self.period else values
+
+    def slope(self, values: np.ndarray) -> Any:
+        if self.calendar:
+            return self.calendar.slope(values)
+        with np.errstate(divide="ignore"):
+            return TRANSFORMS[self.transform].slope(values) if self.transform else 1.0
+
+    def steps(self, limits: Float[np.ndarray, "2"], points: int) -> Float[np.ndarray, "points"]:
+        """At which to show it, given its covariate's range: even after the transform, or over one period."""
+        if self.transform:
+            transform = TRANSFORMS[self.transform]
+            return transform.undo(np.linspace(*transform.apply(limits), num=points)).clip(*limits)
+        low, high = (
+            self.calendar.ends(limits[0]) if self.calendar else (0, self.period) if self.period else limits
+        )
+        return np.linspace(low, high, points)
+
+
+@dataclass(frozen=True)
+class Design:
+    parts: tuple[Part, ...]
+    width: int  # the number of covariates
+
+    @classmethod
+    def plain(cls, names: Sequence[str], kinds: Sequence[str]) -> "Design":
+        """One term for each covariate."""
+        return cls(
+            tuple(Part(*own, (j,)) for j, own in enumerate(zip(names, kinds, strict=True))), len(names)
+        )
+
+    @cached_property
+    def shown(self) -> int:
+        return sum(not part.hidden for part in self.parts)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """The core's columns are the covariates."""
+        return len(self.parts) == self.width and all(
+            part.columns == (j,) and not (part.transform or part.period) for j, part in enumerate(self.parts)
+        )
+
+    def by_term(self, x: Float[Array, "points covariates"]) -> Float[Array, "points terms"]:
+        """Each term's covariate, and an interaction's first."""
+        return x if self.is_plain else x[:, np.array([part.columns[0] for part in self.parts])]
+
+    def applied(self, values: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
+        """The core's columns, from `by_term`. An interaction's is NaN where one of its sides is."""
+        if self.is_plain:
+            return values
+        xp = backend(values).xp
+        values = values.astype(np.float64, copy=False) if xp is np else values * 1.0
+        own = [part.applied(column) for part, column in zip(self.parts, values.T, strict=True)]
+        for j, part in enumerate(self.parts):
+            if part.sides:
+                own[j] = abs(sum(0 * own[side] for side in part.sides))
+        return xp.stack(own).T
+
+    def inputs(self, x: Float[Array, "points covariates"]) -> Float[Array, "points terms"]:
+        if not self.is_plain and not is_traced(x):
+            self.check(np.asarray(x), range(len(x)))
+        return self.applied(self.by_term(x))
+
+    def check(self, x: Float[np.ndarray, "points covariates"], labels: Any) -> None:
+        for part in self.parts:
+            if part.transform:
+                TRANSFORMS[part.transform].check(part.name, x[:, part.columns[0]], labels)
+
+    def padded(self, values: Any) -> Any:
+        """One value for each term, from one for each that is shown. Anything else is left as it is."""
+        if self.shown == len(self.parts) or np.shape(values) != (self.shown,):
+            return values
+        values = values if hasattr(values, "dtype") and is_traced(values) else np.asarray(values)
+        return values[np.minimum(np.arange(len(self.parts)), self.shown - 1)]

@@ -1,0 +1,116 @@
+"""A fit as a weighted linear model, in a basis and with a penalty that allow for a rougher truth."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from pandas import DataFrame
+from pandas.util import hash_pandas_object
+
+from jaxrbf.data.inputs import Problem
+from jaxrbf.data.problem import Rows
+from jaxrbf.runtime.backends import leafwise
+from jaxrbf.smooth.absorbed import Absorbed
+from jaxrbf.smooth.curves import shape_of, tables_of
+from jaxrbf.smooth.grids import Grid
+from jaxrbf.smooth.inference.sums import Weighed, row_sums, weighed
+from jaxrbf.smooth.joint import Joint, Patch, with_constant
+from jaxrbf.smooth.tables import Basis
+from jaxrbf.smooth.terms import Terms, terms_of
+from jaxrbf.smooth.terms.gridded import Gridded
+
+_RIDGE = 1e-10  # where rows say nothing about a function, its band is wide and not undefined
+_CHOSEN = 1.4  # a curve's degrees of freedom count this much, for its smoothness was chosen to fit
+
+
+class Linearised:
+    """The response is in scales, and the sums are over the rows, not their means."""
+
+    def __init__(self, problem: Problem, solution: Any) -> None:
+        self.settings, stiffness = problem.settings(bandwidth_given=False), float(problem.controls.stiffness)
+        solution = leafwise(lambda leaf: leaf.astype(float) if leaf.dtype.kind == "f" else leaf, solution)
+        self.terms, self.loss, self._curves = terms_of(self.settings), self.settings.loss, solution.curves
+        self.table, self.scale, self.edf = solution.curves.table, float(solution.scale), solution.edf
+        self.fit = tables_of(solution, float(problem.controls.tuning))
+        (x, y, count, prob), repeats = problem.rows, solution.curves.repeats
+        with np.errstate(over="ignore"):
+            self.rows = Rows(x, (y - solution.intercept) / self.scale, count / repeats, prob)
+        self._copies = _copies(problem.rows, float(repeats))
+        basis, patches = (
+            _loose_basis(self.terms, solution),
+            zip(self.terms.gridded, self._curves.patches, strict=True),
+        )
+        self.joint = Joint(
+            basis._replace(penalty=stiffness * basis.penalty),
+            tuple(term.loosened(own) for (_, term), own in patches),
+        )
+        self.sums = sums = row_sums(self.weighed, len(y), self.joint, self.fit, self.loss)
+
+        # Each row's own psi' and psi^2 are noisy, so their means are shared out by the smoother w.
+        count, weight = sums.means[0], sums.normal.gram[0, 0]
+        is_smooth = np.array([term.grows for term in self.terms])
+        self.residual_df = max(count - 1 - float(self.edf @ np.where(is_smooth, _CHOSEN, 1)), 1)
+        self.curvature = max(sums.curvature / weight, 0.3 * stiffness)
+        self.variance = sums.square / weight / self.curvature**2 * count / self.residual_df
+        self.excess = sums.meat.gram[0, 0] / weight  # of a row's variance over what its weight implies
+        self.penalty = sums.information * (self.joint.penalty / self.curvature + _RIDGE)
+        self.floor = (
+            1e3 * _RIDGE * self.variance * sums.meat.gram[0, 0]
+        )  # a score with less variance is rounding
+        self.target = sums.normal.target + sums.score / self.curvature
+
+    def weighed(self, part: slice) -> Weighed:
+        own = leafwise(lambda leaf: leaf[part].astype(float), self.rows)
+        return weighed(own, self._copies[part], self._curves, self.fit, self.loss)
+
+    def gridded(self) -> Iterator[tuple[tuple[int, Gridded], Patch, slice, Grid]]:
+        """Each term that has a grid, with its coefficients' places."""
+        places = (slice(own.start, own.stop) for own in self.joint.split(range(len(self.penalty)))[1:])
+        return zip(self.terms.gridded, self.joint.patches, places, self.table.grids, strict=True)
+
+    @cached_property
+    def absorbed(self) -> Absorbed:
+        levels: Any = self.sums.normal.levels
+        return levels.penalised(self.penalty[self.joint.dense :])
+
+    @cached_property
+    def loadings(self) -> np.ndarray:
+        return self.absorbed.solve(self.sums.normal.cross)
+
+    def reduced(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The dense coefficients' Gram matrix, meat and target, with the levels eliminated."""
+        normal, meat, size = self.sums.normal, self.sums.meat, self.joint.dense
+        if meat.levels is None:
+            return normal.gram, meat.gram, self.target
+        loadings = self.loadings
+        own = meat.levels.times(loadings) + self.excess * self.absorbed.penalty[:, None] * loadings
+        return (
+            normal.gram - normal.cross.T @ loadings,
+            meat.gram - meat.cross.T @ loadings + loadings.T @ (own - meat.cross),
+            self.target[:size] - self.target[size:] @ loadings,
+        )
+
+
+def _copies(rows: Rows, repeats: float) -> np.ndarray:
+    """Each row's weight, with that of its copies, over the design effect."""
+    if repeats == 1:
+        return np.broadcast_to(1.0, len(rows.y))
+    hashes = hash_pandas_object(DataFrame(np.c_[rows.x, rows.y]), index=False)
+    same = np.unique(hashes, return_inverse=True)[1]
+    merged = np.bincount(same, rows.count)[same]
+    # The fit merged them only if that gives its design effect.
+    return (
+        min((merged, rows.count), key=lambda own: abs(np.average(own, weights=rows.count) - repeats))
+        / repeats
+    )
+
+
+def _loose_basis(terms: Terms, solution: Any) -> Basis:
+    """With each term's functions together, in the order of the terms."""
+    curves = solution.curves
+    basis = terms.basis(lambda term, *own: term.loose(*own), curves.axes, shape_of(solution), curves.density)
+    used = basis.functions.any(axis=1)
+    order = np.flatnonzero(used | ~np.isin(basis.owner, basis.owner[used]))  # every term keeps some
+    return with_constant(leafwise(itemgetter(order[np.argsort(basis.owner[order], kind="stable")]), basis))

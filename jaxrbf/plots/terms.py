@@ -43,7 +43,7 @@ def is_ranked(model: AdditiveFit, term: Part) -> bool:
 
 
 def term_panels(model: AdditiveFit, terms: Sequence[Part], ranked: bool) -> tuple[Figure, list[Axes]]:
-    """A factor with many levels gets a wider panel. Interactions, and if so `ranked` levels, label their own."""
+    """A factor with many levels gets a wider panel. Interactions and `ranked` levels label their own."""
     columns = [
         None if term.sides or (ranked and is_ranked(model, term)) else model.columns_[term.columns[0]]
         for term in terms

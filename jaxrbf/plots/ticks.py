@@ -51,7 +51,7 @@ def label_axis(axis: Axis, column: Column) -> None:
 
 def cycle_ticks(axis: Axis, calendar: Calendar) -> None:
     """Months, weekdays or hours, for one cycle of dates."""
-    zone: Any = calendar.zone and pd.Timestamp(0, tz=calendar.zone).tzinfo or None
+    zone: Any = pd.Timestamp(0, tz=calendar.zone or None).tzinfo
     locator, form = {
         "year": (MonthLocator(tz=zone), "%b"),
         "week": (DayLocator(tz=zone), "%a"),

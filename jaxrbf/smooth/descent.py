@@ -23,6 +23,7 @@ from jaxrbf.smooth.equations import (
 from jaxrbf.smooth.features import slack
 from jaxrbf.smooth.joint import Joint
 from jaxrbf.smooth.noise import Noise
+from jaxrbf.smooth.rescue import rescued
 from jaxrbf.smooth.sample import Sample, under
 from jaxrbf.smooth.selection import choose, correlations_of, evidence_of, survey
 from jaxrbf.smooth.spread import Spread
@@ -141,6 +142,9 @@ class Descent:
             return ~state.converged & (state.steps < self.controls.max_iter)
 
         def one_round(state: State) -> State:
+            if self.loss == "tukey" and any(term.has_levels for _, term in self.terms.gridded):
+                moved = partial(rescued, self.sample.pilot, state.fit, state.round.equations.joint)
+                state = state._replace(fit=self.ops.cond(state.round.planned > 0, lambda: state.fit, moved))
             rows = weigh(self.sample.pilot, state.fit, self.loss)
             sums = row_sums(self.sample, rows, state.fit, self.loss, state.round.equations.plan, testing=True)
             now, point, gradient = self._renew(state, rows, sums)

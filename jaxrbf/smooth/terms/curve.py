@@ -42,6 +42,7 @@ class Curve(Term):
 
     grows = True
     tested = 1
+    looser: ClassVar[float] = LOOSER
     periodic: ClassVar[bool] = False
 
     def few(self, count: Array) -> Array:
@@ -125,7 +126,9 @@ class Curve(Term):
 
     def loose(self, axis: Axis, shape: Shape, density: Density) -> Functions:
         """The bandwidth was itself estimated, so bands allow for a rougher curve than the fit."""
-        shape = Shape(np.minimum(LOOSER * shape.share, _LOOSEST), np.maximum(shape.degree, 1), shape.warp)
+        shape = Shape(
+            np.minimum(self.looser * shape.share, _LOOSEST), np.maximum(shape.degree, 1), shape.warp
+        )
         reach = np.ceil(np.clip(_reach(shape, _stretches(density)), _TESTED + 1, density.shape[1] // 2))
         reach *= self.periodic | (axis.distinct[:, None] > 2)
         return self._in_use(axis, shape, reach, 2 ** int(np.log2(reach.max() + 3) + 1), (1, 2, 3))

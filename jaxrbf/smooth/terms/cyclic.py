@@ -20,6 +20,7 @@ class Cyclic(Curve):
     period: float = 1.0
 
     periodic = True
+    looser = 1.0  # with no ends, where a curve errs most, its prior is allowance enough
     tested = 2  # a cosine with its sine
 
     def few(self, count: Array) -> Array:

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -48,8 +47,6 @@ class Hidden(Curveless):
 
 @dataclass(frozen=True)
 class Gridded(Curveless):
-    looser: ClassVar[float] = 1.0  # by which its bands allow for a larger prior variance
-
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
@@ -69,9 +66,9 @@ class Gridded(Curveless):
         """For so many rows, with these shares at its nodes. The weights are those to begin with."""
 
     def loosened(self, patch: Patch) -> Patch:
-        """For bands. The weights were themselves estimated, and an effect too weak to show may be there."""
+        """For bands. An effect that was too weak to show may yet be there."""
         most = (2 / np.count_nonzero(patch.parts[1:].sum(axis=0) == patch.parts[1:].sum(axis=0).min())) ** 0.5
-        return patch._replace(weights=1 / (self.looser / patch.weights + 1 / most))
+        return patch._replace(weights=1 / (1 / patch.weights + 1 / most))
 
     def outgrown(self, passed: Float[Array, "size"], distinct: Array) -> Bool[Array, ""]:
         """Whether more functions would show more, given each one's degrees of freedom."""

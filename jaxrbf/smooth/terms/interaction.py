@@ -33,8 +33,6 @@ class Interaction(Gridded):
     sides: tuple[Term, Term]  # with the nodes and the size that they have here
     departs: tuple[bool, bool]  # each side's functions have mean 0, since another term holds that
 
-    looser = 1.5
-
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(side.nodes for side in self.sides)

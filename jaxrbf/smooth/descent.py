@@ -20,7 +20,7 @@ from jaxrbf.smooth.equations import (
     patches_of,
     row_sums,
 )
-from jaxrbf.smooth.features import slack
+from jaxrbf.smooth.features import gridded_slack, slack
 from jaxrbf.smooth.joint import Joint
 from jaxrbf.smooth.noise import Noise
 from jaxrbf.smooth.rescue import rescued
@@ -142,8 +142,14 @@ class Descent:
             return ~state.converged & (state.steps < self.controls.max_iter)
 
         def one_round(state: State) -> State:
-            if self.loss == "tukey" and any(term.has_levels for _, term in self.terms.gridded):
-                moved = partial(rescued, self.sample.pilot, state.fit, state.round.equations.joint)
+            if (
+                self.loss == "tukey"
+                and not self.sample.blocks
+                and any(term.is_discrete for _, term in self.terms.gridded)
+            ):
+                moved = partial(
+                    rescued, self.sample.pilot, state.fit, state.round.equations.joint, self.terms
+                )
                 state = state._replace(fit=self.ops.cond(state.round.planned > 0, lambda: state.fit, moved))
             rows = weigh(self.sample.pilot, state.fit, self.loss)
             sums = row_sums(self.sample, rows, state.fit, self.loss, state.round.equations.plan, testing=True)
@@ -209,8 +215,13 @@ class Descent:
         """The new round, the present fit in its basis, and the gradient that completes a Newton step."""
         sample, terms, fit, before = self.sample, self.terms, state.fit, state.round
         xp, old, robust = self.ops.xp, before.equations.plan, self.loss != "squared"
+        climbs = xp.asarray(False)
         if not sample.blocks:
-            rows = rows.forgiving(before.solvers.doubt * (before.planned == 0), self.loss, fit.tuning)
+            more = 0
+            if robust and terms.gridded:
+                more = gridded_slack(terms, rows, fit) * ((before.planned == 0) & (before.number > 0))
+                climbs = more.any() & (before.number < _MOST_PLANS // 2)
+            rows = rows.forgiving(before.solvers.doubt * (before.planned == 0), more, self.loss, fit.tuning)
         seen = total(sample, rows, fit, self.loss, survey, sample.response.tied)
         stands, late = before.planned > 0, before.number >= _MOST_PLANS // 2
         shape, gain, varies, room = old.shape, 0, old.varies, old.slack
@@ -255,7 +266,7 @@ class Descent:
             & (abs(correlation - old.correlation) < _DRIFT * (1 - correlation)).all()
             & (abs(room - old.slack) <= (room + fit.scale) / 2).all()
         )
-        must_stand, may_stand = stands | (before.number >= _MOST_PLANS), steady & state.calm
+        must_stand, may_stand = stands | (before.number >= _MOST_PLANS), steady & state.calm & ~climbs
 
         shed = old.shed | state.calm
         plan = Plan(shape, varies, room, spread, correlation, fit.tuning, shed, old.balance, old.freedom)

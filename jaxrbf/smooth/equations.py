@@ -208,7 +208,10 @@ class Equations(NamedTuple):
             balance, gain = balanced(stepped, joint, plan.balance, *choice[1:])
             joint = balance.applied(joint)
             system, coefficients, doubt = solved(joint, design, normal)
-            plan = plan._replace(balance=balance, freedom=system.passed(*joint.penalties)[size:].sum())
+            # Whole, so that it too stands under a small change of the data.
+            plan = plan._replace(
+                balance=balance, freedom=system.passed(*joint.penalties)[size:].sum().round()
+            )
         else:
             (system, coefficients, doubt), gain = joint.basis.on_used(of_curves), 0
         noise = ops.cond(

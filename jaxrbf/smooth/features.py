@@ -1,11 +1,14 @@
 """Telling a feature that the curves have missed from a run of bad rows. Both are far off on one side."""
 
+import math
+
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.tables import Places
 from jaxrbf.smooth.terms import Terms
+from jaxrbf.smooth.terms.interaction import Interaction
 from jaxrbf.smooth.weighing import Tables, Weighing
 
 _FAR = 3.0  # scales
@@ -47,20 +50,45 @@ def _heights(terms: Terms, rows: Weighing, places: Places, scale: Array) -> Floa
     """The first slack along each run that is a feature: too little to let in the outliers among its rows."""
     ops, count = backend(scale), rows.block.count
     xp, u = ops.xp, rows.residual / (_FAR * scale * rows.noise)
-    (sides,) = places.tally(terms.nodes, (abs(u) > 1) * (1 + (u < 0)), 3, count)
+    (sides,) = places.tally(terms.nodes, _side(u), 3, count)
     runs = xp.minimum(terms.each(lambda term, own: term.runs(own), sides.swapaxes(0, 1)), _RUNS - 1)
     numbers = runs + _RUNS * xp.arange(len(runs), dtype=xp.int32)[:, None]
 
     def heights() -> Array:
-        label = xp.minimum(xp.log(xp.maximum(abs(u), 1)) / _STEP, _CLASSES - 1).astype(xp.int32)
-        cell = ops.take(numbers.ravel(), places.nearest) * _CLASSES + label
-        counts = ops.bin_sums(cell, [count * (abs(u) > 1)], len(runs) * _RUNS * _CLASSES)
-        through = ops.running_sum(counts.reshape(-1, _RUNS, _CLASSES))
-        wanted = xp.asarray(_QUANTILES, u.dtype)[:, None, None, None] * through[..., -1:]
-        classes = (through < wanted).sum(axis=3)
-        low, high = _FAR * xp.exp(_STEP * (classes.astype(u.dtype) + 0.5))
-        # A peak or a steep end rises through residuals of every size. A bad batch jumps to its level.
-        height = ((low < _TAPER * high) | (low < _ATTACHED)) * xp.minimum(low, high / 2) * scale
-        return ops.take(height.ravel(), numbers) * (runs > 0)
+        own = _of_runs(u, count, ops.take(numbers.ravel(), places.nearest), len(runs) * _RUNS)
+        return ops.take(scale * own, numbers) * (runs > 0)
 
     return ops.cond(runs.any(), heights, lambda: xp.zeros(runs.shape, u.dtype))
+
+
+def gridded_slack(terms: Terms, rows: Weighing, fit: Tables) -> Float[Array, "rows"]:
+    """The same for the features of interactions. In scales; it holds only as a round begins."""
+    ops, count = backend(fit.scale), rows.block.count
+    u, slack = rows.residual / (_FAR * fit.scale * rows.noise), 0 * count
+    for (_, term), cells in zip(terms.gridded, rows.block.cells, strict=True):
+        if isinstance(term, Interaction):
+            size, node = math.prod(term.shape), cells.nearest(term.shape[1])
+            sides = ops.bin_sums(node + size * _side(u).astype(node.dtype), [count], 3 * size)
+            run = ops.take(term.regions(sides.reshape(3, *term.shape)).ravel(), node)
+            slack += ops.take(_of_runs(u, count, run, 3), run) * (run > 0)
+    return slack
+
+
+def _side(u: Float[Array, "rows"]) -> Int[Array, "rows"]:
+    """0 if near, 1 if far above and 2 if far below."""
+    return (abs(u) > 1) * (1 + (u < 0))
+
+
+def _of_runs(
+    u: Float[Array, "rows"], count: Array, run: Int[Array, "*terms rows"], runs: int
+) -> Float[Array, "runs"]:
+    """In scales, and 0 for one that is no feature."""
+    ops = backend(u)
+    xp = ops.xp
+    label = xp.minimum(xp.log(xp.maximum(abs(u), 1)) / _STEP, _CLASSES - 1).astype(xp.int32)
+    counts = ops.bin_sums(run * _CLASSES + label, [count * (abs(u) > 1)], runs * _CLASSES)
+    through = ops.running_sum(counts.reshape(runs, _CLASSES))
+    classes = (through < xp.asarray(_QUANTILES, u.dtype)[:, None, None] * through[:, -1:]).sum(axis=2)
+    low, high = _FAR * xp.exp(_STEP * (classes.astype(u.dtype) + 0.5))
+    # A peak or a steep end rises through residuals of every size. A bad batch jumps to its level.
+    return ((low < _TAPER * high) | (low < _ATTACHED)) * xp.minimum(low, high / 2)

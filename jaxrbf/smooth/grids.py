@@ -19,6 +19,9 @@ class Codes(NamedTuple):
     def bin(self, shape: tuple[int, ...], values: Float[Array, "rows"]) -> Float[Array, "levels"]:
         return backend(values).bin_sums(self.code, [values], shape[0])[0]
 
+    def nearest(self, width: int) -> Int[Array, "rows"]:
+        return self.code
+
     def limited(self, limit: Array, used: Array) -> "Codes":
         return self
 
@@ -44,6 +47,10 @@ class Cells(NamedTuple):
         # No row's cell is in the last line or column, so nothing rolls round.
         moved = (ops.xp.roll(own, o) for own, o in zip(sums[1:], (1, shape[1], shape[1] + 1), strict=True))
         return sum(moved, sums[0]).reshape(shape)
+
+    def nearest(self, width: int) -> Int[Array, "rows"]:
+        """Each row's node, in a flat table."""
+        return self.down.nearest[0] * width + self.across.nearest[0]
 
     def products(self, down: Float[Array, "j down"], across: Float[Array, "k across"]) -> Array:
         """(j k) x rows: every function of one side times every one of the other."""

@@ -6,6 +6,7 @@ from jaxrbf.runtime.blocks import over_blocks
 from jaxrbf.runtime.threads import in_threads
 from jaxrbf.smooth.sample import Block
 from jaxrbf.smooth.terms import Terms
+from jaxrbf.smooth.terms.gridded import Gridded
 
 _LEAST, _MOST, _SHARE = 2048, 8192, 8
 _PER_FUNCTION = 16
@@ -22,8 +23,8 @@ def pilot_size(rows: int, terms: Terms) -> int:
 
 
 def start_size(rows: int, terms: Terms) -> int:
-    """Levels have no part in the start, so it needs no more rows for them."""
-    return pilot_size(rows, Terms(term for term in terms if not (term.has_levels and term.width < term.size)))
+    """Terms that have no part in the start ask for none."""
+    return pilot_size(rows, Terms(term for term in terms if not isinstance(term, Gridded) or term.starts))
 
 
 def draw(rows: Rows, blocks: list[Block], nodes: int, size: int) -> Rows:

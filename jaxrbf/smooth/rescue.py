@@ -1,8 +1,8 @@
 """A level's effect may settle on its bad rows, or on none. Tukey's loss cannot draw it back from there.
 
-So each level of a grid tries 0 and three quantiles of its rows, and takes the likeliest. A row is normal or an
-outlier, and an outlier is the likelier the more of them lie on its side. So where they keep to one side, a
-few good rows outvote more bad ones.
+So each level or cell of a grid tries 0 and three quantiles of its rows, and takes the likeliest. A row is
+normal or an outlier, and an outlier is the likelier the more of them lie on its side. So where they keep to
+one side, a few good rows outvote more bad ones.
 """
 
 import numpy as np
@@ -10,9 +10,11 @@ from jaxtyping import Float, Int
 
 from jaxrbf.robust.outliers import CUTOFF
 from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.grids import Codes
 from jaxrbf.smooth.joint import Joint
 from jaxrbf.smooth.sample import Block
 from jaxrbf.smooth.tables import shifted
+from jaxrbf.smooth.terms import Terms
 from jaxrbf.smooth.weighing import Tables, weigh
 
 _SHARES = (0.1013, 0.4987, 0.8987)  # never exactly between two rows
@@ -22,14 +24,17 @@ _TAIL = 20.0  # scales, beyond which they thin out as Cauchy's do
 _RAREST = 1e-3  # share of the rows that are outliers on one side
 
 
-def rescued(block: Block, fit: Tables, joint: Joint) -> Tables:
+def rescued(block: Block, fit: Tables, joint: Joint, terms: Terms) -> Tables:
     ops, rows, grids = backend(block.y), weigh(block, fit, "tukey"), list(fit.grids)
     xp, residual, scales, mass = ops.xp, rows.residual, fit.scale * rows.noise + rows.slack, block.mass
     sides = xp.stack(ops.sums(mass * (rows.judged < -CUTOFF), mass * (rows.judged > CUTOFF)))
     below, above = 2 * (_SPREAD - xp.log(sides / mass.sum() + _RAREST))  # in -2 log likelihood
-    for index, (patch, cells, effects) in enumerate(zip(joint.patches, block.cells, fit.grids, strict=True)):
-        if patch.sides:
+    for index, ((_, term), patch, cells) in enumerate(
+        zip(terms.gridded, joint.patches, block.cells, strict=True)
+    ):
+        if not term.is_discrete:
             continue
+        cells, effects = Codes(cells.nearest(term.shape[-1])), grids[index].ravel()
         moves = xp.concatenate(
             [0 * effects[None], -effects[None], _quantiles(cells.code, residual, mass, len(effects))]
         )
@@ -37,11 +42,11 @@ def rescued(block: Block, fit: Tables, joint: Joint) -> Tables:
         squares = mass * xp.minimum(
             u**2, xp.where(u > 0, above, below) + 4 * xp.log(xp.maximum(abs(u) / _TAIL, 1))
         )
-        prior = patch.penalty * rows.information.sum() * ((effects + moves) / fit.scale) ** 2
+        prior = patch.penalty[0] * rows.information.sum() * ((effects + moves) / fit.scale) ** 2
         best = (ops.bin_sums(cells.code, list(squares), len(effects)) + prior).argmin(axis=0)
         move = xp.take_along_axis(moves, best[None], axis=0)[0]
         move = xp.where(abs(move) > _FAR * fit.scale, move, 0)
-        grids[index], residual = effects + move, residual - cells.read(move)
+        grids[index], residual = (effects + move).reshape(term.shape), residual - cells.read(move)
     return fit._replace(grids=tuple(grids))
 
 

@@ -24,7 +24,7 @@ class _Starts(NamedTuple):
 
 
 def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Array, tuple[Array, ...], Float[Array, ""]]:
-    """The curves under each term's last warp, the grids and the scale. The levels of a grid stay at 0."""
+    """The curves under each term's last warp, the grids and the scale. Large grids stay at 0."""
     ops, block = backend(sample.count), sample.pilot
     xp, dtype, last = ops.xp, block.y.dtype, np.full(len(terms), -1)
     density = under(sample.density, last)
@@ -33,9 +33,12 @@ def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Array, tuple[Arra
             lambda term, *own: term.stiff(*own, sample.count, len(terms)), under(sample.axes, last), density
         )
     )
-    pairs = [(term, grid) for (_, term), grid in zip(terms.gridded, sample.grids, strict=True) if grid.nodes]
-    joint = Joint(basis.in_use(), tuple(term.patch(grid.mass, sample.count, True) for term, grid in pairs))
-    design, ridge = joint.design(block.under(-1), block.cells[: len(pairs)]), joint.penalty
+    grids = [grid.values for grid in sample.grids]
+    starters = {k: term for k, (_, term) in enumerate(terms.gridded) if term.starts}
+    joint = Joint(
+        basis.in_use(), tuple(t.patch(sample.grids[k].mass, sample.count, True) for k, t in starters.items())
+    )
+    design, ridge = joint.design(block.under(-1), tuple(block.cells[k] for k in starters)), joint.penalty
     mass = block.mass / block.mass.sum()
     informative = mass * (block.y != sample.response.tied)
     informative = informative / informative.sum()
@@ -60,5 +63,7 @@ def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Array, tuple[Arra
     first = _Starts(xp.asarray(0), xp.zeros((len(levels), len(design)), dtype), xp.ones_like(levels) / 2)
     _, coefficients, scale = ops.while_loop(lambda now: now.steps < (_STEPS if robust else 1), step, first)
     best = scale.argmin()
-    curves, grids = joint.tables(coefficients[best], len(terms))
-    return curves, (*grids, *(grid.values for grid in sample.grids[len(pairs) :])), scale[best, 0]
+    curves, tables = joint.tables(coefficients[best], len(terms))
+    for k, table in zip(starters, tables, strict=True):
+        grids[k] = table
+    return curves, tuple(grids), scale[best, 0]

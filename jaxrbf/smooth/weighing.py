@@ -45,12 +45,13 @@ class Weighing(NamedTuple):
     weight: Float[Array, "rows"]  # psi(u) / u
     score: Float[Array, "rows"]  # information x weight x residual
 
-    def forgiving(self, doubt: Float[Array, "rows"], loss: str, tuning: Array) -> "Weighing":
+    def forgiving(self, doubt: Float[Array, "rows"], slack: Any, loss: str, tuning: Array) -> "Weighing":
         """With a rejected row judged by its studentised residual, since the fit may only be guessing there.
 
         Half of the fit's standard error counts, for under such doubt any weight at all wins the curve over.
+        `slack` is more of it, in scales.
         """
-        judged = self.judged / (1 + doubt.clip(0, _MOST_DOUBT) * (1 - self.weight) / 4) ** 0.5
+        judged = self.judged / ((1 + doubt.clip(0, _MOST_DOUBT) * (1 - self.weight) / 4) ** 0.5 + slack)
         weight = LOSSES[loss].weight(judged, tuning)
         return self._replace(judged=judged, weight=weight, score=self.information * weight * self.residual)
 

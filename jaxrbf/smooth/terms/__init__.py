@@ -109,7 +109,7 @@ def interaction_of(
     """Of two of a model's terms, with `size` functions along a curve."""
     roles = [settings.roles[column] for column in columns]
     sides: Any = tuple(
-        _single(role, settings.sizes[column], 1 + 4 * max(size, 16), _DEGREES, _WARPS)
+        _single(role, settings.sizes[column], 65 if size <= 16 else 129, _DEGREES, _WARPS)
         for role, column in zip(roles, columns, strict=True)
     )
     sides = tuple(

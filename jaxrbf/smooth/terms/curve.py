@@ -10,6 +10,7 @@ from jaxrbf.smooth.correlation import spectrum
 from jaxrbf.smooth.distribution import Distribution
 from jaxrbf.smooth.tables import locate, pick, shifted
 from jaxrbf.smooth.terms.likelihood import likeliest
+from jaxrbf.smooth.terms.runs import CHANCE, is_run, shortest_run
 from jaxrbf.smooth.terms.term import (
     Axis,
     Density,
@@ -31,10 +32,7 @@ _STRETCHES = 16
 _NEGLIGIBLE = 20  # a wave whose penalty is this many times its information is left out
 _START_SIZE, _START_CUTOFF, _ROWS_PER_FUNCTION = 8, 4.0, 8
 LOOSER, _LOOSEST, _TESTED = 0.7, 0.6, 16
-_CHANCE = 1e-3  # that noise passes for a run, or for a wave
-_RUN_ROWS, _AGREEING = 5, 0.85
 _CROWDED = 1 / 3  # a side is warped if nine tenths of its rows lie within this share of its range
-_DISSENT = 0.3  # about the entropy, per row, of the ways to place those that do not agree
 
 
 class Curve(Term):
@@ -134,17 +132,13 @@ class Curve(Term):
         return self._in_use(axis, shape, reach, 2 ** int(np.log2(reach.max() + 3) + 1), (1, 2, 3))
 
     def runs(self, sides: Float[Array, "terms 3 nodes"]) -> Int[Array, "terms nodes"]:
-        """A run has too many rows far off on one side for scattered outliers to have lined up by chance."""
         ops = backend(sides)
         xp, through = ops.xp, ops.running_sum(sides)
         rows, side = through.sum(axis=1), through[:, 1] - through[:, 2]
         count, before = rows[:, -1:], shifted(rows)
-        one_sided = (xp.maximum(through[:, 1, -1:], through[:, 2, -1:]) / count).clip(1e-6, 0.6)
-        needed = xp.maximum(xp.log(_CHANCE / count) / (xp.log(one_sided) + _DISSENT), _RUN_ROWS)
+        needed = shortest_run(count, through[:, 1:, -1:].max(axis=1))
         end = xp.minimum(ops.count_up_to(rows, before + needed - 1e-3), self.nodes - 1)
-        opens = abs(pick(side, end) - shifted(side)) > _AGREEING * xp.maximum(
-            pick(rows, end) - before, needed
-        )
+        opens = is_run(pick(side, end) - shifted(side), pick(rows, end) - before, needed)
 
         def numbered() -> Array:
             inside = ops.running_max(xp.where(opens, end, -1)) >= np.arange(self.nodes)
@@ -159,7 +153,7 @@ class Curve(Term):
         by_chance = spectrum(correlation, axis.distinct, np.arange(self.nodes, dtype=scores.dtype))
         finer = (backend(scores).spectrum(scores) / by_chance.clip(1))[:, self.size // 2 :].max(axis=1)
         wanted = self.size_for(shape, density) > self.size
-        return (wanted | (finer > np.log(self.nodes / _CHANCE) + 2)) & (self.size < axis.distinct)
+        return (wanted | (finer > np.log(self.nodes / CHANCE) + 2)) & (self.size < axis.distinct)
 
     def side_nodes(self, column: Distribution) -> Float[Array, "nodes"]:
         axis = self.lay_out(column)

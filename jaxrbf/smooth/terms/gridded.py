@@ -70,6 +70,16 @@ class Gridded(Curveless):
         most = (2 / np.count_nonzero(patch.parts[1:].sum(axis=0) == patch.parts[1:].sum(axis=0).min())) ** 0.5
         return patch._replace(weights=1 / (1 / patch.weights + 1 / most))
 
+    @property
+    def starts(self) -> bool:
+        """Whether it has a part in the start."""
+        return False
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether each node of its table has rows and a coefficient of its own."""
+        return True
+
     def outgrown(self, passed: Float[Array, "size"], distinct: Array) -> Bool[Array, ""]:
         """Whether more functions would show more, given each one's degrees of freedom."""
         return backend(passed).xp.asarray(False)

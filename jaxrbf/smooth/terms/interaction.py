@@ -10,18 +10,20 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jaxrbf.runtime.backends import Array, backend, leafwise
 from jaxrbf.smooth.distribution import Distribution
 from jaxrbf.smooth.joint import Patch
 from jaxrbf.smooth.terms.gridded import Gridded
+from jaxrbf.smooth.terms.runs import is_run, shortest_run
 from jaxrbf.smooth.terms.term import Axis, Term, even_grid
 
-_STIFF = 4  # functions along a number, for the start
-_ROWS_PER_FUNCTION = 12  # of a pilot
+_STIFF, _MOST_STIFF = 4, 256  # functions in the start: along a number, and in all
+_ROWS_PER_FUNCTION, _ROWS_PER_CELL = 12, 40  # of a pilot
 _POWER = 6  # of the wave number, in the penalty
-_COARSE = 0.2  # the degrees of freedom of a side's last function, as a share of those of its first
+_COARSE = 0.35  # degrees of freedom, of a product with a side's last function
+_RADII = (1, 2, 4, 8)  # of the windows in which runs are sought, in 64ths of a side
 _MOST_SIDE, _MOST = 32, 2100  # functions, to which a side and the whole may grow
 
 
@@ -43,7 +45,17 @@ class Interaction(Gridded):
 
     @property
     def least_rows(self) -> int:
-        return _ROWS_PER_FUNCTION * math.prod(side.size for side in self.sides)
+        return (_ROWS_PER_CELL if self.is_discrete else _ROWS_PER_FUNCTION) * math.prod(
+            side.size for side in self.sides
+        )
+
+    @property
+    def starts(self) -> bool:
+        return math.prod(_STIFF if side.grows else side.size for side in self.sides) <= _MOST_STIFF
+
+    @property
+    def is_discrete(self) -> bool:
+        return all(side.has_levels for side in self.sides)
 
     @property
     def group_count(self) -> int:
@@ -68,16 +80,36 @@ class Interaction(Gridded):
             xp.asarray(table) - (table @ share)[:, None] * departs
             for table, share, departs in zip(tables, shares, self.departs, strict=True)
         )
-        return Patch(sides, xp.asarray(parts), xp.ones(len(parts), mass.dtype) / count)
+        # From a rough first guess, since a smooth one may never find what is fine.
+        first = np.r_[1, np.full(len(parts) - 1, 1 if stiff else (_STIFF / self.size) ** _POWER)].astype(
+            mass.dtype
+        )
+        return Patch(sides, xp.asarray(parts), first / count)
 
     def outgrown(self, passed: Float[Array, "size"], distinct: Array) -> Bool[Array, ""]:
         xp, table = backend(passed).xp, passed.reshape(self.sides[0].size, -1)
         coarse = xp.asarray(False)
         for axis, (side, column) in enumerate(zip(self.sides, self.columns, strict=True)):
             if side.grows:
-                along = table.sum(axis=1 - axis)
-                coarse |= (along[-1] > _COARSE * xp.maximum(along[0], 1)) & (distinct[column] > side.size + 1)
+                finest = table.swapaxes(0, axis)[-1]
+                coarse |= (finest.max() > _COARSE) & (distinct[column] > side.size + 1)
         return coarse
+
+    def regions(self, sides: Float[Array, "3 down across"]) -> Int[Array, "down across"]:
+        """As `runs`, in square windows: 1 where rows lie far above, and 2 where far below."""
+        xp, rows, totals = backend(sides).xp, sides.sum(axis=0), sides.sum(axis=(1, 2))
+        down, across = (_windows(side, sides.dtype) for side in self.sides)
+        within, side = (down @ table @ across for table in (rows, sides[1] - sides[2]))
+        opens = is_run(side, within, shortest_run(totals.sum(), totals[1:].max()))
+        votes = (down @ (opens * xp.sign(side)) @ across).sum(axis=0)
+        return ((votes > 0) + 2 * (votes < 0)).astype("int32")
+
+
+@lru_cache(maxsize=16)
+def _windows(side: Term, dtype: Any) -> Float[np.ndarray, "radii nodes nodes"]:
+    """Levels have no neighbours."""
+    reach = np.array(_RADII)[:, None, None] * (side.nodes // 64) * (not side.has_levels)
+    return (abs(np.arange(side.nodes) - np.arange(side.nodes)[:, None]) <= reach).astype(dtype)
 
 
 @lru_cache(maxsize=32)
@@ -85,5 +117,7 @@ def _products(sides: tuple[Term, Term], stiff: bool, dtype: Any) -> tuple[list[n
     """Each side's functions, and the parts of the penalty."""
     own = [side.side(min(side.size, _STIFF) if stiff and side.grows else side.size) for side in sides]
     numbers = np.meshgrid(*(side.numbers for side in own), indexing="ij")
-    parts = [np.ones(numbers[0].size), *(number.ravel() ** _POWER for number in numbers if number.any())]
+    rough = [number.ravel() ** _POWER for number in numbers if number.any()]
+    # Even alone, the part for its size falls off over the finer half of the functions. Or else it fits noise.
+    parts = [sum((own * 2**_POWER / own.max() for own in rough), np.ones(numbers[0].size)), *rough]
     return [side.functions.astype(dtype) for side in own], np.array(parts, dtype)

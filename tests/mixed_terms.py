@@ -8,6 +8,9 @@ import pandas as pd
 import jaxrbf
 
 FORMULA = "y ~ day + linear(dose) + site + treated"
+EVERY_KIND = (
+    "sqrt(y) ~ dose * heat + cyclic(day, year) * site + random(plot) + increasing(log(size)) + site:treated"
+)
 SITES = {"east": 0.0, "north": 1.0, "west": -2.0}
 SHIFTED = [f"r{row}" for row in range(0, 330, 22)]
 NOISE = 0.3
@@ -28,6 +31,18 @@ def table(seed=0, rows=330):
     mean = np.sin(2 * np.pi * day / 365) + 0.5 * data["dose"] + data["site"].map(SITES)
     data["y"] = (mean + NOISE * (random.normal(size=rows) + 15 * data.index.isin(SHIFTED))).round(4)
     return data
+
+
+def richer_table():
+    """For `EVERY_KIND`."""
+    data, random = table(), np.random.default_rng(1)
+    heat, size, plot = random.normal(size=330), random.lognormal(size=330), random.integers(20, size=330)
+    root = (
+        12 + data["y"] + np.tanh(heat) * data["dose"] / 3 + np.log1p(size) + random.normal(size=20)[plot] / 2
+    )
+    return data.assign(
+        heat=heat.round(3), size=size.round(3), plot=[f"p{k}" for k in plot], y=(root**2).round(3)
+    )
 
 
 @cache

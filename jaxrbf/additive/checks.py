@@ -94,7 +94,7 @@ def check_solution(sample: Sample, solution: Solution, options: Options) -> None
     if rows < max(2 * used, used + 10):
         warn(f"Too few rows: {rows:.3g} cannot support {used:.1f} degrees of freedom and a reliable scale.")
     if options.method == "smooth":
-        _check_curves(sample.design.parts, solution.curves, options.loss)
+        _check_curves(sample.design.parts, solution, options.loss)
 
 
 def check_range(
@@ -177,8 +177,11 @@ def _decides(codes: np.ndarray, values: np.ndarray) -> bool:
     return np.array_equal(of_level[index], values)
 
 
-def _check_curves(terms: Sequence[Part], curves: Any, loss: str) -> None:
-    for term, stranded, narrowest in zip(terms, curves.stranded, curves.narrowest, strict=True):
+def _check_curves(terms: Sequence[Part], solution: Any, loss: str) -> None:
+    curves, tight = solution.curves, solution.curves.narrowest.copy()
+    for grid, patch in zip(curves.table.grids, curves.patches, strict=True):
+        tight[grid.term] &= 2 * solution.edf[grid.term] > patch.size  # or else it is only so in places
+    for term, stranded, narrowest in zip(terms, curves.stranded, tight, strict=True):
         if stranded > 0 and term.kind == "linear" and loss != "squared":
             warn(f"The line of {term.name!r} leaves out {_rows(stranded)} far from the rest and off it.")
         elif stranded > 0:

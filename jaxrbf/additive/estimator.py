@@ -349,7 +349,7 @@ def fit(
     per_row |= {key: data[label] for key, label in columns.items()}
     chosen, terms = select(formula, data, columns.values()), parameters.get("terms") or {}
     X = chosen.covariates.rename(columns=str)
-    if isinstance(terms, str) or (chosen.kinds != {} and not isinstance(terms, Mapping)):
+    if chosen.kinds != {} and not isinstance(terms, Mapping):
         raise ValueError(
             f"The formula gives the terms, so terms may only be a dict by column, not {terms!r}."
         )

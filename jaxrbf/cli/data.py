@@ -47,6 +47,6 @@ def read_data(source: str, reading: "Reading", verbatim: bool = False) -> "pd.Da
     from jaxrbf import datasets
     from jaxrbf.data.tables import read_table
 
-    if source in ("airquality", "penguins") and not Path(source).is_file():
+    if source in datasets.NAMES and not Path(source).is_file():
         return read_table(Path(datasets.__file__).with_name(f"{source}.csv"), verbatim=verbatim)
     return read_table(source, reading, verbatim)

@@ -69,8 +69,8 @@ class PerTerm(click.ParamType):
 def fit(data: str, formula: str, out: Path | None, as_json: bool, reading: "Reading", **options: Any) -> None:
     """Fit a robust additive model, and list its outliers.
 
-    DATA is a CSV, TSV, Parquet or Excel file, or 'airquality' or 'penguins'. FORMULA is like
-    "y ~ a * b + linear(c) + random(g)", or "y ~ ." for all other columns.
+    DATA is a CSV, TSV, Parquet or Excel file, or airquality, penguins, quakes or chicks. FORMULA is
+    like "y ~ a * b + linear(c) + random(g)", or "y ~ ." for all other columns.
     """
     from jaxrbf.data.formula import parse_formula
 

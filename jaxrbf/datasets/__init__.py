@@ -4,6 +4,8 @@ from importlib.resources import files
 
 import pandas as pd
 
+NAMES = ("airquality", "penguins", "quakes", "chicks")
+
 
 def airquality() -> pd.DataFrame:
     """Daily air quality in New York, May to September 1973: 153 rows, some with missing values.
@@ -22,6 +24,22 @@ def penguins() -> pd.DataFrame:
     Williams and Fraser 2014), and published under CC0 by Horst, Hill and Gorman as `palmerpenguins`.
     """
     return _read("penguins")
+
+
+def quakes() -> pd.DataFrame:
+    """1,000 earthquakes near Fiji since 1964: their place, depth in km, magnitude, and reporting stations.
+
+    From John Woodhouse of Harvard University, by way of its PRIM-H project, as R's `datasets` has them.
+    """
+    return _read("quakes")
+
+
+def chicks() -> pd.DataFrame:
+    """The weights in grams of 50 chicks on four diets, over their first 21 days: 578 rows.
+
+    From Crowder and Hand (1990), as R's `datasets` package has them, with the chicks and diets named in text.
+    """
+    return _read("chicks")
 
 
 def _read(name: str) -> pd.DataFrame:

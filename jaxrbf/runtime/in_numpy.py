@@ -107,7 +107,7 @@ def count_up_to(ordered: np.ndarray, x: np.ndarray) -> np.ndarray:
     """For each x, how many values in the same row of `ordered` are no greater."""
     counts = np.empty(x.shape, np.intp)
     for row, own in enumerate(ordered):
-        searched = x.shape[1] < _BUCKETS // 2 or len(own) > _BUCKETS
+        searched = x.shape[1] < _BUCKETS // 2 or not 1 < len(own) <= _BUCKETS
         counts[row] = own.searchsorted(x[row], "right") if searched else _looked_up(own, x[row])
     return counts
 

@@ -23,7 +23,7 @@ from jaxrbf.smooth.equations import (
 from jaxrbf.smooth.features import gridded_slack, slack
 from jaxrbf.smooth.joint import Joint
 from jaxrbf.smooth.noise import Noise
-from jaxrbf.smooth.rescue import rescued
+from jaxrbf.smooth.rescue import rescued, unsupported
 from jaxrbf.smooth.sample import Sample, under
 from jaxrbf.smooth.selection import choose, correlations_of, evidence_of, survey
 from jaxrbf.smooth.spread import Spread
@@ -121,7 +121,7 @@ class Descent:
         point = Point(0 * joint.penalty, xp.log(fit.scale), noise)
         equations = Equations(plan, joint, Noise(groups, noise), none[:, 0], self.sample.count, no, zero)
         system = System.blank(joint, self.sample.pilot.cells, self.sample.pilot.y)
-        solvers = Solvers(system, xp.outer(noise, noise), zero, 0 * self.sample.pilot.y)
+        solvers = Solvers(system, xp.outer(noise, noise), zero, *[0 * self.sample.pilot.y] * 2)
         now = Round(equations, solvers, nowhere, nowhere, zero, count, count, count)
         return State(fit, point, now, Step(point, point, zero), count, ~no, no, no)
 
@@ -211,17 +211,24 @@ class Descent:
         )
         return State(fit, point, now, step, state.steps + 1, ends, calm, (now.planned > 0) & settled)
 
+    def _judged_anew(self, rows: Weighing, state: State) -> tuple[Weighing, Bool[Array, ""]]:
+        """The rows for a round's first step, and whether an interaction has some to take in or to let go."""
+        fit, before, xp = state.fit, state.round, self.ops.xp
+        doubt = before.solvers.doubt * (before.planned == 0)
+        if self.loss != "tukey" or all(term.is_discrete for _, term in self.terms.gridded):
+            return rows.forgiving(doubt, 0, self.loss, fit.tuning), xp.asarray(False)
+        more = gridded_slack(self.terms, rows, fit) * ((before.planned == 0) & (before.number > 0))
+        dropped, held_out = unsupported(rows, doubt, before.solvers.leverage, fit.tuning)
+        dropped &= (more == 0) & (doubt > 0)
+        moves = (more.any() | (dropped & (rows.weight > 0)).any()) & (before.number < _MOST_PLANS // 2)
+        rows = rows._replace(judged=xp.where(dropped, held_out, rows.judged))
+        return rows.forgiving(doubt * ~dropped, more, self.loss, fit.tuning), moves
+
     def _renew(self, state: State, rows: Weighing, sums: Sums) -> tuple[Round, Point, Point]:
         """The new round, the present fit in its basis, and the gradient that completes a Newton step."""
         sample, terms, fit, before = self.sample, self.terms, state.fit, state.round
         xp, old, robust = self.ops.xp, before.equations.plan, self.loss != "squared"
-        climbs = xp.asarray(False)
-        if not sample.blocks:
-            more = 0
-            if robust and terms.gridded:
-                more = gridded_slack(terms, rows, fit) * ((before.planned == 0) & (before.number > 0))
-                climbs = more.any() & (before.number < _MOST_PLANS // 2)
-            rows = rows.forgiving(before.solvers.doubt * (before.planned == 0), more, self.loss, fit.tuning)
+        rows, climbs = (rows, xp.asarray(False)) if sample.blocks else self._judged_anew(rows, state)
         seen = total(sample, rows, fit, self.loss, survey, sample.response.tied)
         stands, late = before.planned > 0, before.number >= _MOST_PLANS // 2
         shape, gain, varies, room = old.shape, 0, old.varies, old.slack

@@ -62,6 +62,7 @@ class Solvers(NamedTuple):
     noise: Float[Array, "groups groups"]
     slope: Float[Array, ""]  # the rows' curvature over their weight
     doubt: Float[Array, "rows"]  # the variance of the fit at each of the pilot's rows, over that of its noise
+    leverage: Float[Array, "rows"]
 
 
 class Choice(NamedTuple):
@@ -219,7 +220,7 @@ class Equations(NamedTuple):
             lambda: self.noise.solver(places, rows.block.mass, plan.varies),
             lambda: xp.zeros((groups, groups), self.noise.shares.dtype),
         )
-        solvers = Solvers(system, noise, slope, doubt / (information * rows.noise**2))
+        solvers = Solvers(system, noise, slope, doubt / (information * rows.noise**2), doubt * weight)
         return self._replace(plan=plan, joint=joint), solvers, coefficients, gain
 
     def gradient(self, point: Point, sums: Sums, controls: Controls, loss: str) -> Point:

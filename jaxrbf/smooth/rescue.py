@@ -1,12 +1,13 @@
-"""A level's effect may settle on its bad rows, or on none. Tukey's loss cannot draw it back from there.
+"""Where rows are few, a fit may settle on the bad ones. Tukey's loss cannot draw it back from there.
 
-So each level or cell of a grid tries 0 and three quantiles of its rows, and takes the likeliest. A row is
-normal or an outlier, and an outlier is the likelier the more of them lie on its side. So where they keep to
-one side, a few good rows outvote more bad ones.
+So as a round begins, such places are judged by a mixture: a row is normal or an outlier, and an outlier is
+the likelier the more of them lie on its side. Where they keep to one side, few good rows outvote more bad.
 """
 
+from collections.abc import Callable
+
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxrbf.robust.outliers import CUTOFF
 from jaxrbf.runtime.backends import Array, backend
@@ -15,7 +16,7 @@ from jaxrbf.smooth.joint import Joint
 from jaxrbf.smooth.sample import Block
 from jaxrbf.smooth.tables import shifted
 from jaxrbf.smooth.terms import Terms
-from jaxrbf.smooth.weighing import Tables, weigh
+from jaxrbf.smooth.weighing import Tables, Weighing, weigh
 
 _SHARES = (0.1013, 0.4987, 0.8987)  # never exactly between two rows
 _FAR = 2.0  # scales: nearer, Newton's steps will do
@@ -24,11 +25,31 @@ _TAIL = 20.0  # scales, beyond which they thin out as Cauchy's do
 _RAREST = 1e-3  # share of the rows that are outliers on one side
 
 
+def _outlier_cost(rows: Weighing) -> Callable[[Array], Array]:
+    """-2 log likelihood of an outlier at u scales, less that of a good row at 0."""
+    ops, mass = backend(rows.judged), rows.block.mass
+    sides = ops.xp.stack(ops.sums(mass * (rows.judged < -CUTOFF), mass * (rows.judged > CUTOFF)))
+    below, above = 2 * (_SPREAD - ops.xp.log(sides / mass.sum() + _RAREST))
+    return lambda u: ops.xp.where(u > 0, above, below) + 4 * ops.xp.log(ops.xp.maximum(abs(u) / _TAIL, 1))
+
+
+def unsupported(
+    rows: Weighing, doubt: Array, leverage: Array, tuning: Array
+) -> tuple[Bool[Array, "rows"], Float[Array, "rows"]]:
+    """The rows that a fit without them would reject, and that are likelier outliers even under its doubt.
+
+    Also each row's judged residual, from the fit without it.
+    """
+    xp, without = backend(doubt).xp, doubt / (1 - leverage).clip(1e-4)
+    u = rows.judged * (1 + without * rows.weight * rows.block.mass)
+    return (abs(u) > tuning) & (u**2 / (1 + without) + xp.log1p(without) > _outlier_cost(rows)(u)), u
+
+
 def rescued(block: Block, fit: Tables, joint: Joint, terms: Terms) -> Tables:
+    """Each level or cell of a grid tries 0 and three quantiles of its rows, and takes the likeliest."""
     ops, rows, grids = backend(block.y), weigh(block, fit, "tukey"), list(fit.grids)
     xp, residual, scales, mass = ops.xp, rows.residual, fit.scale * rows.noise + rows.slack, block.mass
-    sides = xp.stack(ops.sums(mass * (rows.judged < -CUTOFF), mass * (rows.judged > CUTOFF)))
-    below, above = 2 * (_SPREAD - xp.log(sides / mass.sum() + _RAREST))  # in -2 log likelihood
+    cost = _outlier_cost(rows)
     for index, ((_, term), patch, cells) in enumerate(
         zip(terms.gridded, joint.patches, block.cells, strict=True)
     ):
@@ -39,9 +60,7 @@ def rescued(block: Block, fit: Tables, joint: Joint, terms: Terms) -> Tables:
             [0 * effects[None], -effects[None], _quantiles(cells.code, residual, mass, len(effects))]
         )
         u = (residual - cells.read(moves)) / scales
-        squares = mass * xp.minimum(
-            u**2, xp.where(u > 0, above, below) + 4 * xp.log(xp.maximum(abs(u) / _TAIL, 1))
-        )
+        squares = mass * xp.minimum(u**2, cost(u))
         prior = patch.penalty[0] * rows.information.sum() * ((effects + moves) / fit.scale) ** 2
         best = (ops.bin_sums(cells.code, list(squares), len(effects)) + prior).argmin(axis=0)
         move = xp.take_along_axis(moves, best[None], axis=0)[0]

@@ -125,7 +125,7 @@ def descend(
             before, here = here, visits[_best(visits)]
             if np.abs(here.point - before.point).max() < 0.99 * _REACH:
                 break
-    path = (unit * np.exp([own.point for own in visits])).astype(np.float64)
+    path = (unit * np.exp([own.point for own in visits])).astype(np.float64)[:, : problem.design.shown]
     history = np.array([own.score for own in visits])
     return Tuning(path[_best(visits)], float(history[_best(visits)]), history, path)
 

@@ -65,14 +65,15 @@ def cross_validate(
     require_values(problem, "cross_validate")
     grid = _checked(problem, grid)
     with progress_bar(len(grid), "candidates", progress) as bar:
-        found = validations(problem, split(problem, folds), grid, bar, backend_for(problem))
+        padded = np.array([*map(problem.design.padded, grid)])
+        found = validations(problem, split(problem, folds), padded, bar, backend_for(problem))
     best = grid[found.score.argmin()] if np.isfinite(found.score).any() else np.full(grid.shape[1], np.nan)
     predictions = found.predictions[:, : problem.size].astype(np.float64) + problem.y_origin
     return CrossValidation(predictions, found.score, best, found.unsettled)
 
 
 def _checked(problem: Problem, grid: Any) -> np.ndarray:
-    terms = problem.rows.x.shape[1]
+    terms = problem.design.shown
     try:
         grid = np.array(grid, np.float64)
     except (TypeError, ValueError):

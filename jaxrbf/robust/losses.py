@@ -31,9 +31,9 @@ def _huber_rho(u: Any, k: Any) -> Any:
 
 
 TUKEY = Loss(
-    rho=lambda u, k: 1 - _inside(u, k) ** 3,
+    rho=lambda u, k: 1 - (inside := _inside(u, k)) * inside**2,
     weight=lambda u, k: _inside(u, k) ** 2,
-    curvature=lambda u, k: _inside(u, k) * (5 * _inside(u, k) - 4),
+    curvature=lambda u, k: (inside := _inside(u, k)) * (5 * inside - 4),
     tuning=4.685,
 )
 HUBER = Loss(

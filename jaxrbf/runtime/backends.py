@@ -15,10 +15,11 @@ import numpy as np
 from jaxrbf.runtime import in_numpy
 
 Array = Any  # of either library
+_NUMPYS = (np.ndarray, np.generic)
 
 
 def backend(array: Array) -> Any:
-    return in_numpy if isinstance(array, np.ndarray | np.generic) else import_module("jaxrbf.runtime.in_jax")
+    return in_numpy if isinstance(array, _NUMPYS) else import_module("jaxrbf.runtime.in_jax")
 
 
 def ridge(dtype: np.dtype) -> float:
@@ -50,6 +51,6 @@ def leafwise(function: Callable[..., Any], *records: Any) -> Any:
     first = records[0]
     if not isinstance(first, tuple):
         return None if first is None else function(*records)
-    return getattr(first, "_make", tuple)(
-        [leafwise(function, *parts) for parts in zip(*records, strict=True)]
-    )
+    parts = zip(*records, strict=True)
+    leaves = [function(*own) if isinstance(own[0], _NUMPYS) else leafwise(function, *own) for own in parts]
+    return tuple.__new__(type(first), leaves)

@@ -131,11 +131,12 @@ def take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 def bin_sums(index: np.ndarray, columns: Sequence[np.ndarray], bins: int) -> np.ndarray:
     """Columns x bins. Each column has the shape of `index`, or of its last axis."""
-    flat = index.ravel()
-    whole = (
-        part.ravel() if part.ndim == index.ndim else np.concatenate([part] * len(index)) for part in columns
-    )
-    return np.array([np.bincount(flat, values, bins) for values in whole])
+    flat, sums, spread = index.ravel(), np.empty((len(columns), bins)), np.empty(index.shape)
+    for own, values in zip(sums, columns, strict=True):
+        if values.ndim < index.ndim:
+            spread[:], values = values, spread
+        own[:] = np.bincount(flat, values.ravel(), bins)
+    return sums
 
 
 def running_sum(values: np.ndarray) -> np.ndarray:

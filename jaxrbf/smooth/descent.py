@@ -259,13 +259,16 @@ class Descent:
                 lambda: forced | before.equations.noise.test(sums.noise, state.point.noise),
                 lambda: old.varies,
             )
-        shape, varies = leafwise(
-            lambda a, b: xp.where(stands, a, b), (old.shape, old.varies), (shape, varies)
-        )
+        new = shape, varies
+        shape, varies = self.ops.cond(stands, lambda: (old.shape, old.varies), lambda: new)
         places = sample.pilot.under(shape.warp)
         if robust:
             # The first round's runs are the stiff start's misfit, mixed with outliers.
-            room = xp.where(stands | (before.number == 0), room, slack(terms, rows, places, fit, late))
+            room = self.ops.cond(
+                stands | (before.number == 0),
+                lambda: old.slack,
+                lambda: slack(terms, rows, places, fit, late),
+            )
         steady = (
             (gain < enough)
             & (varies == old.varies).all()

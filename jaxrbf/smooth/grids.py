@@ -95,7 +95,9 @@ class Grid(NamedTuple):
 
 
 def read_all(cells: tuple, tables: tuple[Array, ...], start: Float[Array, "rows"]) -> Float[Array, "rows"]:
-    return sum((own.read(table) for own, table in zip(cells, tables, strict=True)), start)
+    for own, table in zip(cells, tables, strict=True):
+        start = start + own.read(table)
+    return start
 
 
 def bin_all(cells: tuple, like: tuple[Array, ...], values: Float[Array, "rows"]) -> tuple[Array, ...]:

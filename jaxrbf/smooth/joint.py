@@ -60,7 +60,7 @@ class Joint(NamedTuple):
         return [values[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
     def tables(self, coefficients: Float[Array, "size"], terms: int) -> tuple[Array, tuple[Array, ...]]:
-        curves, *rest = self.split(coefficients)
+        curves, *rest = self.split(coefficients) if self.patches else [coefficients]
         return self.basis.tables(curves, terms), tuple(map(Patch.table, self.patches, rest))
 
     def project(self, bins: Float[Array, "terms nodes"], grids: tuple[Array, ...]) -> Float[Array, "size"]:

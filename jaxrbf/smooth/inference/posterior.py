@@ -110,7 +110,7 @@ def _of_grids(model: Linearised, size: int) -> tuple[np.ndarray, tuple[OfProduct
         deviation = np.full(2, np.nan)
         if not term.centred:
             passed, edf = (absorbed.information * absorbed.variances)[own], float(model.edf[index])
-            deviation[0] = np.sqrt(grid.values @ grid.values / max(edf, 1e-9)) / model.scale
+            deviation[0] = np.linalg.norm(grid.values / model.scale) / np.sqrt(max(edf, 1e-9))
             deviation[1] = (
                 deviation[0] / np.sqrt(2 * passed @ passed * edf / passed.sum()) if edf > 0.5 else np.nan
             )

@@ -67,7 +67,7 @@ class Uncertainty(NamedTuple):
         span, nodes = spans(self.owner)[term], self.nodes[term]
         gains = self.functions[:, span] - self.functions[0, span]
         line = np.linalg.lstsq(gains, (nodes - nodes[0]) / np.ptp(nodes))[0]
-        sizes = np.sqrt(np.diag(self.covariance)[span])
+        sizes = np.sqrt(abs(np.diag(self.covariance)[span]))
         correlations = self.covariance[span, span] / np.outer(sizes, sizes)
         precision = line / sizes @ np.linalg.lstsq(correlations, line / sizes)[0]
         return self.scale / np.ptp(nodes) / np.sqrt(precision)

@@ -74,11 +74,15 @@ class Terms(tuple[Term, ...]):
             xp.asarray(np.repeat(order, sizes).astype(np.int32)),
         )
 
-    def _ask(self, question: Callable[..., Any], stacks: tuple) -> tuple[list[Any], list[int]]:
+    @cached_property
+    def _groups(self) -> dict[Term, list[int]]:
         groups: dict[Term, list[int]] = {}
         for index, term in enumerate(self):
             groups.setdefault(term, []).append(index)
-        answers = []
+        return groups
+
+    def _ask(self, question: Callable[..., Any], stacks: tuple) -> tuple[list[Any], list[int]]:
+        groups, answers = self._groups, []
         for term, members in groups.items():
             own = stacks if len(groups) == 1 else leafwise(lambda leaf, m=members: leaf[np.array(m)], stacks)
             answers.append(question(term, *own))

@@ -22,9 +22,9 @@ def main():
 @main.command("model-file")
 def model_file():
     """A model file of the current format, and its answers. Never renew one of a released format."""
-    data = mixed_terms.table()
-    data["y"] += np.random.default_rng(0).normal(size=len(data)) * data["dose"] ** 2 / 4
-    model = jaxrbf.fit(mixed_terms.FORMULA, data)
+    data = mixed_terms.richer_table()
+    data["y"] += np.random.default_rng(0).normal(size=len(data)) * data["dose"] ** 2 * 4
+    model = jaxrbf.fit(mixed_terms.EVERY_KIND, data)
     assert "noise varies" in model.summary(), "the file should hold every kind of array"
     path = ROOT / "tests" / "data" / f"format_{FORMAT}.jaxrbf"
     model.save(path)

@@ -83,7 +83,7 @@ def test_a_newer_file_is_refused(tmp_path):
         jaxrbf.load(tmp_path / "model")
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_file_of_each_format_still_gives_its_answers(version):
     """`python -m tests.regenerate model-file` wrote the files."""
     model, expected = (

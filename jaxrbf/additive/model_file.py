@@ -145,7 +145,8 @@ def _unpack(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple[Mode
 
 def _part(term: dict[str, Any]) -> Part:
     typed: dict[str, Any] = {name: tuple(term[name]) for name in ("columns", "sides")}
-    return Part(**term | typed | {"calendar": term["calendar"] and Calendar(*term["calendar"])})
+    typed["calendar"] = term["calendar"] and Calendar(*term["calendar"])
+    return Part(**term | typed)
 
 
 def _fields(record: Any, names: tuple[str, ...]) -> dict[str, Any]:

@@ -56,7 +56,8 @@ class Part:
         """At which to show it, given its covariate's range: even after the transform, or over one period."""
         if self.transform:
             transform = TRANSFORMS[self.transform]
-            return transform.undo(np.linspace(*transform.apply(limits), num=points)).clip(*limits)
+            low, high = transform.apply(limits)
+            return transform.undo(np.linspace(low, high, points)).clip(*limits)
         low, high = (
             self.calendar.ends(limits[0]) if self.calendar else (0, self.period) if self.period else limits
         )

@@ -1,5 +1,7 @@
 """An interaction, together with its two sides' own effects: a map, a curve for each level, or cells."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
@@ -55,7 +57,7 @@ def draw_crossed(
     if sides[1].calendar:
         cycle_ticks(panel.yaxis, sides[1].calendar)
     if columns[0].levels:
-        shown = panel.pcolormesh(*steps, total.T, cmap="viridis")
+        shown: Any = panel.pcolormesh(*steps, total.T, cmap="viridis")
     else:
         limits = MaxNLocator(12).tick_values(np.nanmin(total), np.nanmax(total))
         shown = panel.contourf(*steps, total.T, limits, cmap="viridis")

@@ -14,6 +14,7 @@ from jaxrbf.smooth.terms.curve import LOOSER
 
 _DRAWS = 4000
 _BAND_POINTS = 256
+_PEAKS = 1.1  # an interaction's simultaneous band is wider by this, for what smoothing takes off its peaks
 
 
 def spans(owner: Int[np.ndarray, "columns"]) -> list[slice]:
@@ -114,10 +115,12 @@ class Uncertainty(NamedTuple):
             functions = functions[np.r_[True, np.diff(functions, axis=0).any(axis=1)]]
             points = np.linspace(0, len(functions) - 1, min(len(functions), _BAND_POINTS)).round().astype(int)
             readings.append(Reading(functions[points], span))
-        widest = [self._within(reading, level) for reading in readings]
+        widest = [ndtr(self._within(reading, level)) for reading in readings]
         for grid, doubt in zip(self.grids, self.doubts, strict=True):
             if isinstance(doubt, OfProducts):
-                widest[grid.term] = self._within(doubt.where_rows_are(grid, 2 * _BAND_POINTS), level)
+                widest[grid.term] = ndtr(
+                    _PEAKS * self._within(doubt.where_rows_are(grid, 2 * _BAND_POINTS), level)
+                )
             else:  # Sidak's (1967) bound
                 widest[grid.term] = (1 + level ** (1 / np.count_nonzero(grid.mass))) / 2
         return widest
@@ -128,7 +131,7 @@ class Uncertainty(NamedTuple):
         root = reading.functions @ (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
         root /= np.maximum(np.linalg.norm(root, axis=1, keepdims=True), 1e-300)
         deviates = np.abs(root @ np.random.default_rng(0).standard_normal((len(values), _DRAWS)))
-        return ndtr(np.quantile(deviates.max(axis=0), level))
+        return np.quantile(deviates.max(axis=0), level)
 
     def _at(self, x: np.ndarray) -> list[Reading]:
         places, readings = locate(self.nodes, x.T), []

@@ -179,7 +179,8 @@ class Descent:
         move = newton(now.solvers, gradient)
         square = abs(_product(move, gradient, fit.scale))
         stride = ops.cond(
-            square > _SHORT**2,
+            # A row that the solvers took for rejected may make a step seem short that is not.
+            (square > _SHORT**2) | (move.coefficients @ move.coefficients > fit.scale**2),
             lambda: now.equations.stride(
                 rows or pilot(), move.coefficients, gradient.coefficients, now.solvers
             ),

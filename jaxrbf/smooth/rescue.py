@@ -22,6 +22,7 @@ _SHARES = (0.1013, 0.4987, 0.8987)  # never exactly between two rows
 _FAR = 2.0  # scales: nearer, Newton's steps will do
 _SPREAD = 1.5  # the log of how much more widely outliers lie than good rows
 _TAIL = 20.0  # scales, beyond which they thin out as Cauchy's do
+_UNCHECKED = 200.0  # under more doubt, nothing can tell a bad row from a good one
 _RAREST = 1e-3  # share of the rows that are outliers on one side
 
 
@@ -40,9 +41,10 @@ def unsupported(
 
     Also each row's judged residual, from the fit without it.
     """
-    xp, without = backend(doubt).xp, doubt / (1 - leverage).clip(1e-4)
+    xp, without = backend(doubt).xp, doubt / (1 - leverage).clip(1e-9)
     u = rows.judged * (1 + without * rows.weight * rows.block.mass)
-    return (abs(u) > tuning) & (u**2 / (1 + without) + xp.log1p(without) > _outlier_cost(rows)(u)), u
+    far = (abs(u) > tuning) & (without < _UNCHECKED)
+    return far & (u**2 / (1 + without) + xp.log1p(without) > _outlier_cost(rows)(u)), u
 
 
 def rescued(block: Block, fit: Tables, joint: Joint, terms: Terms) -> Tables:

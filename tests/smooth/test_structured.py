@@ -94,6 +94,15 @@ def test_the_thin_ends_of_levels_do_not_follow_outliers():
     assert max(worst) < 1.5
 
 
+@pytest.mark.filterwarnings("ignore:In 'c', 1 row")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_row_that_nothing_checks_is_met(seed):
+    data = draw("peak", seed, 600).data
+    data.loc[0, ["c", "y"]] = 5, 3
+    model = fit("peak", data)
+    assert model.fitted_[0] == pytest.approx(3, abs=1e-3)
+
+
 def test_cells_alone_are_the_cells_means():
     rng = np.random.default_rng(0)
     g, h = rng.integers(8, size=(2, 1000))

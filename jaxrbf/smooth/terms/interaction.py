@@ -24,6 +24,7 @@ _ROWS_PER_FUNCTION, _ROWS_PER_CELL = 12, 40  # of a pilot
 _POWER = 6  # of the wave number, in the penalty
 _COARSE = 0.35  # degrees of freedom, of a product with a side's last function
 _RADII = (1, 2, 4, 8)  # of the windows in which runs are sought, in 64ths of a side
+_FREE = 128  # functions, beyond which it grows only with four rows for each
 _MOST_SIDE, _MOST = 32, 2100  # functions, to which a side and the whole may grow
 
 
@@ -63,7 +64,7 @@ class Interaction(Gridded):
 
     def may_grow(self, most: Float[Array, ""], count: Float[Array, ""]) -> Bool[Array, ""]:
         size = math.prod(side.size << side.grows for side in self.sides)
-        return (most > 0) & (2 * size < count) & (size <= _MOST and 2 * self.size <= _MOST_SIDE)
+        return (most > 0) & (4 * (size - _FREE) < count) & (size <= _MOST and 2 * self.size <= _MOST_SIDE)
 
     def lay_out(self, column: Distribution) -> Axis:
         grid = even_grid(self.nodes, column.least) + 0 * column.least

@@ -8,6 +8,7 @@ from typing import Any
 
 _HOMES = {
     "AdditiveRegressor": "additive.estimator",
+    "AdditiveClassifier": "additive.classifier",
     "fit": "additive.estimator",
     "load": "additive.estimator",
     "robust_score": "additive.scoring",

@@ -40,15 +40,32 @@ class Fit(NamedTuple):
     def predict_components(self, x: Any) -> Float[Array, "points terms"]:
         return compiled(type(self.curves).components, self.curves, self._centred(x))[:, : self.design.shown]
 
-    def predict(self, x: Any) -> Float[Array, "points"]:
+    def predict_link(self, x: Any) -> Float[Array, "points"]:
         return self.intercept + self.predict_components(x).sum(axis=1)
 
+    def predict(self, x: Any) -> Float[Array, "points"]:
+        return _mean(self.curves, self.predict_link(x))
+
+    @property
+    def dispersion(self) -> Float[Array, ""]:
+        return self.scale**2 if self.curves.family is None else self.curves.family.reported
+
+    @property
+    def flip_chance(self) -> Float[Array, ""]:
+        return 0 * self.scale if self.curves.family is None else self.curves.family.flips
+
     def noise_scale(self, x: Any) -> Float[Array, "points"]:
-        """The scale by which a row at each point is judged."""
+        """The scale by which a row at each point is judged, or under a family its deviation."""
+        if self.curves.family is not None:
+            return self.curves.family.deviation(self.predict_link(x))
         return compiled(type(self.curves).row_scales, self.curves, self._centred(x), self.scale)
 
     def _centred(self, x: Any) -> Any:
         return centred(x, self.design, self.origin, self.scale.dtype)
+
+
+def _mean(curves: Curves, link: Array) -> Array:
+    return link if curves.family is None else curves.family.mean(link)
 
 
 def _at_rows(
@@ -58,7 +75,7 @@ def _at_rows(
     if missing is not None:
         components = jnp.where(missing, jnp.nan, components)
     intercept = solution.intercept + y_origin
-    return intercept, components[:, :shown], intercept + components.sum(axis=1)
+    return intercept, components[:, :shown], _mean(solution.curves, intercept + components.sum(axis=1))
 
 
 def _first(values: Array, size: int) -> Array:

@@ -64,12 +64,12 @@ def check_sample(sample: Sample, options: Options) -> None:
             f"The sample weights sum to {total:.3g}, but they count rows: weight 2 is a row seen twice. "
             f"If they are shares, multiply them by the number of rows, {rows}."
         )
-    if constant := [
-        c.name for c, (low, high) in zip(sample.columns, sample.limits.T, strict=True) if low == high
-    ]:
+    fitted = {j for term in terms if term.kind != "offset" for j in term.columns}
+    if constant := [sample.columns[j].name for j in sorted(fitted) if not np.ptp(sample.limits[:, j])]:
         raise ValueError(f"A constant has no effect to estimate: leave out {_listed(constant)}.")
     _check_levels(sample)
-    _check_ties(sample, options)
+    if options.is_gaussian:
+        _check_ties(sample, options)
     _check_dependence(sample)
 
 
@@ -102,7 +102,9 @@ def check_range(
 ) -> None:
     """One warning for all covariates. Cycles and levels have no range to leave."""
     bounded = {
-        part.columns[0] for part in design.parts if not (part.period or part.sides or part.kind == "random")
+        part.columns[0]
+        for part in design.parts
+        if not (part.period or part.sides or part.kind in ("random", "offset"))
     }
     low, high = column_limits(x, skip_nan=True) if len(x) else limits
     beyond = []
@@ -157,7 +159,9 @@ def _check_ties(sample: Sample, options: Options) -> None:
 def _check_dependence(sample: Sample) -> None:
     x, columns = sample.x, sample.columns
     few = x[_glance(len(x))]
-    fixed = [j for j, column in enumerate(columns) if not column.admits_new]
+    fixed = sorted(
+        {t.columns[0] for t in sample.design.parts if not t.sides and t.kind not in ("random", "offset")}
+    )
     own = x if len(fixed) == len(columns) else x[:, fixed]
     involved = {fixed[j] for j in collinear_columns(own, REPEATED)} if len(fixed) > 1 else set()
     for j, k in product(_fixed_factors(sample), fixed):

@@ -2,45 +2,29 @@
 
 import os
 from collections.abc import Mapping
-from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.exceptions import NotFittedError
+from sklearn.base import RegressorMixin
 
-from jaxrbf.additive import checks
-from jaxrbf.additive.interactions import missing_interactions
-from jaxrbf.additive.model import Model
-from jaxrbf.additive.model_file import read_model, write_model
+from jaxrbf.additive.classifier import AdditiveClassifier
+from jaxrbf.additive.fitted import AdditiveModel
+from jaxrbf.additive.model_file import read_model
 from jaxrbf.additive.scoring import r_squared
-from jaxrbf.additive.solving import solve_sample
-from jaxrbf.additive.summary import Summary, summarise
-from jaxrbf.additive.tables import term_tables
-from jaxrbf.additive.training import Evidence, Training
-from jaxrbf.data.columns import as_frame, find_columns, is_table
-from jaxrbf.data.design import CURVES, Part
-from jaxrbf.data.options import Options, check_choice, check_whole
+from jaxrbf.data.columns import as_frame, find_columns
+from jaxrbf.data.options import Options
 from jaxrbf.data.resolving import select
-from jaxrbf.data.sample import as_covariates, by_term, read_points, read_sample
-from jaxrbf.robust.outliers import CUTOFF
-from jaxrbf.smooth.inference.uncertainty import Uncertainty
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from jaxrbf.data.sample import by_term
 
 
-class RowsNotKept(ValueError, AttributeError):
-    """An AttributeError too, so that `hasattr` works on a loaded model."""
-
-
-class AdditiveRegressor(RegressorMixin, BaseEstimator):
+class AdditiveRegressor(RegressorMixin, AdditiveModel):
     """y = intercept + one curve per column + noise, fitted so that outliers do not bend the curves.
 
     Parameters
     ----------
     method : "smooth", or "rbf" for the estimator of the R package RBF.
+    family : "gaussian", "binomial", "poisson", "negative_binomial" or "gamma". "auto" is the binomial for a
+        response of two values, and otherwise the Gaussian.
     loss : "tukey", "huber", or "squared" for classical backfitting.
     tuning : The loss's constant. None means 4.685 for Tukey's and 1.345 for Huber's.
     degree : Of the local polynomials: "auto", or 0 to 3 for all terms or for each.
@@ -58,6 +42,7 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
     Attributes
     ----------
     intercept_, scale_, r_squared_, deviance_, n_iter_, converged_ : Of the whole fit.
+    family_, dispersion_, flip_chance_ : The family, and its own estimates.
     bandwidth_, degree_, warp_, edf_ : One per term. Passing the first three back gives the same fit.
     rows_, covariates_, components_, fitted_, residuals_, weights_ : One per row used; `rows_` is its label.
     held_out_residuals_ : Each row's error of prediction without that row, by one Newton step.
@@ -67,6 +52,7 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
         self,
         method: str = "smooth",
         *,
+        family: str = "auto",
         loss: str = "tukey",
         tuning: float | None = None,
         degree: Any = "auto",
@@ -81,6 +67,7 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
         backend: str = "auto",
     ) -> None:
         self.method = method
+        self.family = family
         self.loss = loss
         self.tuning = tuning
         self.degree = degree
@@ -96,244 +83,16 @@ class AdditiveRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, prob: Any = None) -> Self:
         """Incomplete rows are left out. Weights count rows; `prob` is each y's chance of being observed."""
-        options = Options(
-            self.method,
-            self.loss,
-            self.tuning,
-            scale=self.scale,
-            noise=self.noise,
-            tol=self.tol,
-            max_iter=self.max_iter,
-        )
-        dtype = getattr(self.dtype, "name", getattr(self.dtype, "__name__", self.dtype))
-        check_choice("dtype", dtype, ("float64", "float32"))
-        check_choice("backend", self.backend, ("auto", "numpy", "jax"))
-        named, X = is_table(X), as_covariates(X)
-        checks.check_memory(X.shape[0], X.shape[1], dtype)
-        sample = read_sample(X, y, self.terms, sample_weight, prob)
-        training = solve_sample(sample, options, self.bandwidth, self.degree, self.warp, dtype, self.backend)
-        return self._adopt(
-            training.model, training, named and all(isinstance(name, str) for name in X.columns)
-        )
+        return self._fit(X, y, sample_weight, prob)
 
     def predict(self, X: Any) -> np.ndarray:
-        """One value per row, NaN where a covariate is missing. A frame's columns are matched by name."""
+        """The mean of a good row, or NaN where a covariate is missing. Columns are matched by name."""
         link = self.predict_link(X)
         return self._model.in_own_units(link)
-
-    def predict_link(self, X: Any) -> np.ndarray:
-        """The intercept plus the components: the prediction, before any transform is undone."""
-        components = self.predict_components(X)
-        return self._model.link(components)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The usual R-squared, over the rows that are complete."""
         return r_squared(self, X, y, sample_weight)
-
-    def predict_components(self, X: Any) -> np.ndarray:
-        """Rows x terms. Each curve has mean zero over the fitted rows."""
-        x, model = self._points(X), self._model
-        components = model.components(x)
-        if model.facts.method == "rbf":
-            checks.check_windows(x, components, model.terms, model.design.by_term(model.limits))
-        return components
-
-    def slopes(self, X: Any) -> np.ndarray:
-        """Rows x terms: each curve's derivative, per day for a date, and NaN for levels and surfaces."""
-        self._require_smooth("slopes")
-        return self._model.slopes(self._points(X))
-
-    def noise_scale(self, X: Any) -> np.ndarray:
-        """One value per row: the scale by which a row there is judged."""
-        return self._fitted_model().noise_scale(self._points(X))
-
-    def predict_interval(self, X: Any, level: float = 0.95) -> np.ndarray:
-        """Rows x 2: the limits for a new row that is not an outlier. They follow the errors' shape."""
-        uncertainty = self._uncertainty("prediction intervals", level)
-        return self._model.intervals(uncertainty, self._points(X), level)
-
-    def bands(self, X: Any, level: float = 0.95, simultaneous: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """`lower, upper`, each rows x terms. A simultaneous band holds its whole curve at once."""
-        uncertainty = self._uncertainty("bands", level)
-        x, model = self._points(X), self._model
-        return _around(model.components(x), model.margins(uncertainty, level, simultaneous)(x))
-
-    def slope_bands(self, X: Any, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """`lower, upper` for `slopes`, point by point."""
-        uncertainty = self._uncertainty("slopes", level)
-        x, model = self._points(X), self._model
-        return _around(model.slopes(x), model.slope_margins(uncertainty, x, level))
-
-    def curves(
-        self, points: int = 200, level: float = 0.95, simultaneous: bool = False
-    ) -> dict[str, pd.DataFrame]:
-        """For each term, a table of its `effect` at `x` over its range or levels, with band and `noise`."""
-        model = self._fitted_model()
-        check_whole("points", points, 2)
-        if model.facts.method != "smooth":
-            return term_tables(model, points, None)
-        return term_tables(
-            model, points, model.margins(self._uncertainty("bands", level), level, simultaneous)
-        )
-
-    def interactions(self) -> pd.DataFrame:
-        """The pairs of terms whose interaction the residuals say is missing, strongest first."""
-        self._require_smooth("tests")
-        return missing_interactions(self._training)
-
-    def sides_of(self, term: Part) -> list[Part]:
-        """The two sides of one of `terms_` that is an interaction."""
-        return [self._fitted_model().design.parts[side] for side in term.sides]
-
-    def residual_table(self) -> pd.DataFrame:
-        """Observed, fitted, residual, residual in scales and weight, under the data's own row labels."""
-        return self._training.table()
-
-    def is_outlier(self, rule: str = "scale", cutoff: float = CUTOFF) -> np.ndarray:
-        """For each row used, whether `outliers` lists it."""
-        return self._training.flagged(rule, cutoff)
-
-    def outliers(self, rule: str = "scale", cutoff: float = CUTOFF) -> pd.DataFrame:
-        """The rows beyond `cutoff` scales, or with `rule="boxplot"` beyond the whiskers. Worst first."""
-        training = self._training
-        rows = np.flatnonzero(training.flagged(rule, cutoff))
-        return training.table(rows[np.argsort(-np.abs(training.scaled[rows]), kind="stable")])
-
-    def summary(self) -> Summary:
-        return summarise(self._fitted_model(), self._evidence.statistics, self._evidence.uncertainty)
-
-    def plot(self, other: "AdditiveRegressor | None" = None, **options: Any) -> "Figure":
-        """Each curve over its partial residuals. See `jaxrbf.plots.curves`."""
-        from jaxrbf.plots import curves
-
-        return curves(self, other, **options)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the curves, their bands and the summary, but no training row. `jaxrbf.load` reads them."""
-        self._require_smooth("model file, since it needs its training rows to predict")
-        parameters = self.get_params()
-        names = [part.name for part in self._model.terms]
-        for name, value in parameters.items():
-            if isinstance(value, Mapping):
-                parameters[name] = {names[j]: item for j, item in by_term(name, value, names).items()}
-        parameters["dtype"] = self._model.facts.dtype
-        evidence = Evidence(self._evidence.statistics, self._evidence.uncertainty)
-        write_model(path, self._model, evidence, {"parameters": parameters, "named": self._named})
-
-    @property
-    def rows_(self) -> pd.Index:
-        return self._training.labels
-
-    @property
-    def covariates_(self) -> np.ndarray:
-        return self._training.covariates
-
-    @property
-    def components_(self) -> np.ndarray:
-        return self._training.components
-
-    @property
-    def fitted_(self) -> np.ndarray:
-        return self._training.fitted
-
-    @property
-    def residuals_(self) -> np.ndarray:
-        return self._training.residuals
-
-    @property
-    def link_residuals_(self) -> np.ndarray:
-        return self._training.link_residuals
-
-    @property
-    def held_out_residuals_(self) -> np.ndarray:
-        return self._training.held_out_residuals
-
-    @property
-    def weights_(self) -> np.ndarray:
-        return self._training.weights
-
-    @property
-    def r_squared_(self) -> float:
-        self._fitted_model()
-        return self._evidence.statistics.r_squared
-
-    @property
-    def deviance_(self) -> float:
-        self._fitted_model()
-        return self._evidence.statistics.deviance
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
-        if not hasattr(self, "_model"):
-            return super()._repr_mimebundle_(**options)
-        return {"text/plain": repr(self), "text/html": self._repr_html_()}
-
-    @property
-    def _repr_html_(self) -> Any:
-        return self.summary()._repr_html_ if hasattr(self, "_model") else super()._repr_html_
-
-    def _adopt(self, model: Model, evidence: Training | Evidence, named: bool) -> Self:
-        self._model, self._evidence = model, evidence
-        smoothness, smooth = model.smoothness, [part.kind in CURVES for part in model.terms]
-        self.intercept_, self.scale_ = model.intercept, model.scale
-        self.bandwidth_ = np.where(smooth, smoothness.bandwidth, np.nan)
-        self.degree_ = smoothness.degree.astype(int)
-        self.warp_, self.edf_ = smoothness.warp.copy(), smoothness.edf.copy()
-        self.n_iter_, self.converged_ = model.facts.n_iter, model.facts.converged
-        self.n_rows_, self.n_dropped_ = model.facts.n_rows, model.facts.n_dropped
-        self.response_, self.columns_ = model.facts.response, model.columns
-        self.link_name_, self.terms_ = model.facts.modelled, model.terms
-        self.n_features_in_ = len(model.features)
-        self.__dict__.pop("feature_names_in_", None)
-        if named:
-            self.feature_names_in_ = np.array(model.features, dtype=object)
-        return self
-
-    @property
-    def _named(self) -> bool:
-        return hasattr(self, "feature_names_in_")
-
-    @property
-    def _training(self) -> Training:
-        self._fitted_model()
-        if not isinstance(self._evidence, Training):
-            raise RowsNotKept("A model file holds no training rows: use predict on the data, or fit again.")
-        return self._evidence
-
-    def _fitted_model(self) -> Model:
-        if not hasattr(self, "_model"):
-            raise NotFittedError("This AdditiveRegressor is not fitted yet: call fit first.")
-        return self._model
-
-    def _points(self, X: Any) -> np.ndarray:
-        model, table = self._fitted_model(), is_table(X)
-        X = as_covariates(X)
-        names = {column.name for column in model.columns}
-        by_name = table and (self._named or names <= set(map(str, X.columns)))
-        x = read_points(X, model.columns, by_name, model.features)
-        if self._named and not table:
-            checks.warn("X does not have valid feature names, so its columns are taken in the fitted order.")
-        model.design.check(x, getattr(X, "index", range(len(x))))
-        checks.check_range(x, model.columns, model.design, model.limits, model.facts.method)
-        return model.design.by_term(x)
-
-    def _require_smooth(self, what: str) -> None:
-        if self._fitted_model().facts.method != "smooth":
-            raise ValueError(f"method='rbf' has no {what}: use method='smooth'.")
-
-    def _uncertainty(self, what: str, level: float) -> Uncertainty:
-        self._require_smooth(what)
-        if not isinstance(level, Real) or not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-        return self._evidence.uncertainty
-
-
-def _around(values: np.ndarray, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return values - margins, values + margins
 
 
 def fit(
@@ -362,7 +121,8 @@ def fit(
     return AdditiveRegressor(**parameters).fit(X, chosen.response, **per_row)
 
 
-def load(path: str | os.PathLike[str]) -> AdditiveRegressor:
-    """The model that `AdditiveRegressor.save` wrote. Reading a file never runs code from it."""
+def load(path: str | os.PathLike[str]) -> Any:
+    """The regressor or classifier that `save` wrote. Reading a file never runs code from it."""
     model, evidence, estimator = read_model(path)
-    return AdditiveRegressor(**estimator["parameters"])._adopt(model, evidence, estimator["named"])
+    kind = AdditiveClassifier if model.facts.classifies else AdditiveRegressor
+    return kind(**estimator["parameters"])._adopt(model, evidence, estimator["named"])

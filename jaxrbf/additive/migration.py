@@ -18,13 +18,17 @@ def migrated(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Contents:
 
 
 def _from_format_3(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Contents:
-    """It had one term for each column."""
+    """It had one term for each column, and a Gaussian response."""
     plain = {"transform": "", "period": 0.0, "calendar": None, "sides": [], "hidden": False}
     columns = header["columns"]
     terms = [
         {"name": own["name"], "kind": own["kind"], "columns": [j]} | plain for j, own in enumerate(columns)
     ]
-    return header | {"features": [own["name"] for own in columns], "terms": terms, "grids": 0}, arrays
+    estimator = header["estimator"] | {
+        "parameters": header["estimator"]["parameters"] | {"family": "gaussian"}
+    }
+    added = {"features": [own["name"] for own in columns], "terms": terms, "grids": 0, "estimator": estimator}
+    return header | added, arrays
 
 
 def _from_format_2(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Contents:

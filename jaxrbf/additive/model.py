@@ -6,13 +6,16 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from jaxrbf.data.columns import Column
 from jaxrbf.data.design import LABELLED, Design, Part
 from jaxrbf.data.transforms import TRANSFORMS
 from jaxrbf.runtime.blocks import by_blocks
+from jaxrbf.smooth.families.family import Family, bounded
 from jaxrbf.smooth.inference.uncertainty import Uncertainty
 
+_MOST_DOUBT = 4.0  # a variance of the link, beyond which a mean that is kept would lower the upper limit
 _WIDE_BLOCKS = 16  # a block of such values is this many times the usual one
 
 
@@ -32,11 +35,15 @@ class Facts:
     n_iter: int
     converged: bool
     transform: str = ""  # of the response
+    family: str = "gaussian"
+    labels: tuple = ()  # what 0 and 1 stand for in a binomial response
+    classifies: bool = False
 
     @property
     def modelled(self) -> str:
         """The name of what the terms add up to."""
-        return f"{self.transform}({self.response})" if self.transform else self.response
+        function = {"gaussian": self.transform, "binomial": "logit"}.get(self.family, "log")
+        return f"{function}({self.response})" if function else self.response
 
 
 class Smoothness(NamedTuple):
@@ -63,6 +70,7 @@ class Model:
     scale: float
     smoothness: Smoothness
     curves: Any  # the method's `on_host`
+    family: Family | None = None
 
     @property
     def terms(self) -> tuple[Part, ...]:
@@ -83,6 +91,8 @@ class Model:
 
     def in_own_units(self, link: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
+            if self.family is not None:
+                return self._between_labels(self.family.mean(link))
             return TRANSFORMS[self.facts.transform].undo(link) if self.facts.transform else link
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
@@ -96,6 +106,15 @@ class Model:
         return self._in_covariates_units(self.at(of_inputs, x), x)
 
     def intervals(self, uncertainty: Uncertainty, x: np.ndarray, level: float) -> np.ndarray:
+        if self.family is not None:
+            link, doubt = (
+                self.link(self.components(x)),
+                self.at(uncertainty.prediction_error, x, uncertainty) ** 2,
+            )
+            chances = ndtr(uncertainty.error_limits(level)).clip(1e-15, 1 - 1e-15)
+            return self._between_labels(
+                self.family.quantile(chances, bounded(link)[:, None], doubt.clip(0, _MOST_DOUBT)[:, None])
+            )
         noise = self.noise_scale(x) * self.at(uncertainty.noise_factor, x)
         spread = np.hypot(noise, self.at(uncertainty.prediction_error, x, uncertainty))
         link = self.link(self.components(x))
@@ -121,6 +140,9 @@ class Model:
         return self._in_covariates_units(margins, x)
 
     def noise_scale(self, x: np.ndarray) -> np.ndarray:
+        if self.family is not None:
+            low, high = self._between_labels(np.arange(2.0))
+            return (high - low) * self.family.deviation(self.link(self.components(x)))
         return self.at(lambda inputs: self.curves.row_scales(inputs, self.scale), x)
 
     def noise_by_term(self, x: np.ndarray) -> np.ndarray:
@@ -171,6 +193,13 @@ class Model:
             for j, part in enumerate(self.terms)
         }
         return {j: sides.index(False) for j, sides in labelled.items() if sum(sides) == 1}
+
+    def _between_labels(self, chance: np.ndarray) -> np.ndarray:
+        """A regressor's two numbers keep their units."""
+        labels = self.facts.labels
+        if not labels or self.facts.classifies or isinstance(labels[0], str):
+            return chance
+        return labels[0] + (labels[1] - labels[0]) * chance
 
     def _in_covariates_units(self, slopes: np.ndarray, x: np.ndarray) -> np.ndarray:
         for j, part in enumerate(self.terms):

@@ -5,6 +5,7 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from jaxrbf.data.columns import Column
 from jaxrbf.data.design import Design, Part
 from jaxrbf.runtime.atomic import atomic_write
 from jaxrbf.smooth.curves import Tabulated
+from jaxrbf.smooth.families import FAMILIES
 from jaxrbf.smooth.grids import Grid
 from jaxrbf.smooth.inference.gridded import OfLevels, OfProducts
 from jaxrbf.smooth.inference.uncertainty import Uncertainty
@@ -37,6 +39,9 @@ _FACTS = (
     "n_iter",
     "converged",
     "transform",
+    "family",
+    "labels",
+    "classifies",
 )
 _COLUMN = ("name", "kind", "holds", "levels", "admits_new", "zone")
 _TERM = ("name", "kind", "columns", "transform", "period", "calendar", "sides", "hidden")
@@ -54,6 +59,7 @@ _BANDS = (
     "departure",
     "widening",
 )
+_FAMILY = ("least", "trials", "nudge", "binary", "free", "dispersion", "flips", "moments")
 _GRID = ("term", "sides", "values", "mass")
 _GRID_NODES = ("down_nodes", "across_nodes")
 _PRODUCTS = ("down", "across", "means", "start")
@@ -81,6 +87,8 @@ def write_model(
         own = _fields(grid, _GRID) | dict(zip(_GRID_NODES, grid.nodes, strict=False))
         own |= _fields(doubt, _PRODUCTS if grid.nodes else _LEVELS)
         arrays |= {f"grid{number}/{name}": values for name, values in own.items()}
+    if model.family is not None:
+        arrays |= {f"family/{name}": values for name, values in _fields(model.family, _FAMILY).items()}
     with atomic_write(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -121,8 +129,11 @@ def _unpack(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple[Mode
             OfProducts(**named(_PRODUCTS, folder)) if crossed else OfLevels(**named(_LEVELS, folder))
         )
 
+    facts = Facts(**header["facts"])
+    family = FAMILIES[facts.family](**named(_FAMILY, "family/")) if facts.family != "gaussian" else None
     model = Model(
-        facts=Facts(**header["facts"]),
+        facts=replace(facts, labels=tuple(facts.labels)),
+        family=family,
         columns=tuple(
             Column(**{**column, "levels": tuple(column["levels"])}) for column in header["columns"]
         ),
@@ -138,7 +149,11 @@ def _unpack(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple[Mode
     if len(model.columns) != model.limits.shape[1] or not terms == len(model.origin) == len(arrays["nodes"]):
         raise ValueError("its arrays do not match its columns")
     uncertainty = Uncertainty(
-        nodes=arrays["nodes"], scale=model.scale, grids=tuple(grids), doubts=tuple(doubts), **named(_BANDS)
+        nodes=arrays["nodes"],
+        scale=1.0 if family else model.scale,
+        grids=tuple(grids),
+        doubts=tuple(doubts),
+        **named(_BANDS),
     )
     return model, Evidence(Statistics(**header["statistics"]), uncertainty), header["estimator"]
 

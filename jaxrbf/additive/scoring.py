@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxrbf.data.columns import Column
 from jaxrbf.data.sample import read_response
 
 
@@ -25,6 +26,8 @@ def robust_score(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> f
 
 def _complete(estimator: Any, X: Any, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray, Any]:
     predicted = np.asarray(estimator.predict(X))
+    if (labels := getattr(estimator, "labels_", ())) and isinstance(labels[0], str):
+        y = Column("y", "factor", "label", labels).encode(pd.Series(y))
     _, y = read_response(y, pd.RangeIndex(len(predicted)))
     if not (known := ~np.isnan(y + predicted)).any():
         raise ValueError(f"None of the {len(y)} rows has both a response and a prediction to score.")

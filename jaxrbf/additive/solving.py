@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from jaxrbf.additive.checks import check_sample, check_solution
+from jaxrbf.additive.family_training import FamilyTraining
 from jaxrbf.additive.model import Facts, Model, Smoothness
 from jaxrbf.additive.training import Training
 from jaxrbf.data.design import CURVES, Part
 from jaxrbf.data.inputs import prepare
 from jaxrbf.data.options import Options, per_term
 from jaxrbf.data.sample import Sample, by_term
-from jaxrbf.runtime.backends import has_accelerator, leafwise
+from jaxrbf.runtime.backends import has_accelerator, in_float64, leafwise
 from jaxrbf.tuning.methods import method
 from jaxrbf.tuning.solving import solve_problem
 
@@ -25,9 +26,17 @@ _NO_NOISE = 1e-12  # the scale of a constant response, as a share of it
 
 
 def solve_sample(
-    sample: Sample, options: Options, bandwidth: Any, degree: Any, warp: Any, dtype: str, backend: str
+    sample: Sample,
+    options: Options,
+    bandwidth: Any,
+    degree: Any,
+    warp: Any,
+    dtype: str,
+    backend: str,
+    classifies: bool,
 ) -> Training:
     terms = sample.design.parts[: sample.design.shown]
+    options = replace(options, family=sample.family)
     check_sample(sample, options)
     options = replace(
         options,
@@ -35,7 +44,8 @@ def solve_sample(
         degree=_per_term("degree", degree, terms, unused=1),
         warp=_per_term("warp", warp, terms, unused=0),
     )
-    if options.scale is None and sample.y[0] == sample.y[-1] and not np.ptp(sample.y):
+    plain = options.is_gaussian and all(term.kind != "offset" for term in terms)
+    if plain and options.scale is None and sample.y[0] == sample.y[-1] and not np.ptp(sample.y):
         options = replace(options, scale=_NO_NOISE * (abs(sample.y[0]) or 1))
     bandwidth, chosen = _bandwidth(bandwidth, terms), method(options.method)
     if backend == "auto":
@@ -44,7 +54,7 @@ def solve_sample(
         raise ValueError(f"method={options.method!r} runs only in JAX: leave backend at 'auto'.")
     problem = prepare(sample.x, sample.y, options, sample.count, sample.prob, np.dtype(dtype))
     with _device(backend == "jax") as device:
-        solution = leafwise(np.asarray, solve_problem(problem, bandwidth, backend))
+        solution: Any = leafwise(np.asarray, solve_problem(problem, bandwidth, backend))
     check_solution(sample, solution, options)
     facts = Facts(
         response=sample.response,
@@ -59,6 +69,9 @@ def solve_sample(
         n_iter=int(solution.n_iter),
         converged=bool(solution.converged),
         transform=sample.transform,
+        family=sample.family,
+        labels=sample.outcomes,
+        classifies=classifies,
     )
     model = Model(
         facts=facts,
@@ -73,15 +86,16 @@ def solve_sample(
             *(getattr(solution, name)[: len(terms)].astype(np.float64) for name in Smoothness._fields)
         ),
         curves=chosen.on_host(solution.curves),
+        family=None if options.is_gaussian else leafwise(in_float64, solution.curves.family),
     )
     covariates = None if sample.design.is_plain else np.array(sample.x)
     y = sample.y.copy()
-    return Training(
+    return (Training if options.is_gaussian else FamilyTraining)(
         model,
         problem,
         solution,
         y,
-        sample.observed.copy() if sample.transform else y,
+        y if sample.observed is sample.y else sample.observed.copy(),
         sample.labels,
         covariates,
     )

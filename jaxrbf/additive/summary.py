@@ -75,9 +75,10 @@ def _lines(model: Model, statistics: Statistics, uncertainty: Any) -> dict[str, 
     timed = ", ".join(dict.fromkeys(c.name for c in model.columns if c.holds in ("date", "utc", "duration")))
     lines = {
         "Method": f"{facts.method}, {loss}, {facts.dtype} on {facts.device}",
+        "Family": _family(model),
         "Rows": f"{facts.n_rows:,} used{dropped}",
         "Intercept": f"{model.intercept:.6g}",
-        "Scale": f"{model.scale:.6g}{_noise(model) if model.noise_varies else ''}",
+        "Scale": "" if model.family else f"{model.scale:.6g}{_noise(model) if model.noise_varies else ''}",
         "Errors": correlated
         and f"neighbours have a correlation of {correlated}; bands and tests allow for it",
         "R-squared": "none: the response is constant" if np.isnan(statistics.r_squared) else r_squared,
@@ -87,6 +88,41 @@ def _lines(model: Model, statistics: Statistics, uncertainty: Any) -> dict[str, 
         **{f"Note {number}": finding for number, finding in enumerate(statistics.findings, 1)},
     }
     return {name: text for name, text in lines.items() if text}
+
+
+def _family(model: Model) -> str:
+    facts, family = model.facts, model.family
+    if family is None:
+        return ""
+    dispersion, name = float(family.reported), facts.family.replace("_", " ")
+    allowed = (
+        "intervals and outliers allow for that, but not the bands"
+        if facts.loss == "squared"
+        else "the fit allows for that"
+    )
+    if facts.family == "gamma":
+        return f"gamma; the standard deviation is {dispersion**0.5:.3g} of the mean"
+    if facts.family != "binomial":
+        variance = f"the variance is mean + {dispersion:.3g} mean^2"
+        if facts.family == "negative_binomial":
+            return f"{name}; {variance}"
+        return (
+            f"{name}; overdispersed: the counts vary more than a Poisson allows ({variance}), and {allowed}"
+            if dispersion
+            else name
+        )
+    if dispersion:
+        return f"{name}; overdispersed: the trials of a row have a correlation of {dispersion:.2g}, and {allowed}"
+    if facts.labels:
+        low, high = (f"{label:g}" if isinstance(label, float) else repr(label) for label in facts.labels)
+        name = f"{name}, for {high} against {low}"
+    if facts.loss == "squared" or not family.binary:
+        return name
+    return f"{name}; " + (
+        f"about {100 * family.flips:.2g}% of the labels are wrong"
+        if family.flips
+        else "no sign of wrong labels"
+    )
 
 
 def _noise(model: Model) -> str:
@@ -131,7 +167,9 @@ def _terms(model: Model, uncertainty: Any) -> pd.DataFrame:
         "kind": kinds,
         **{name: np.where(np.isin(kinds, CURVES), values, np.nan) for name, values in settings.items()},
         "edf": smoothness.edf,
-        "p_value": np.nan if uncertainty is None else uncertainty.p_values[: len(kinds)],
+        "p_value": np.nan
+        if uncertainty is None
+        else np.where(kinds == "offset", np.nan, uncertainty.p_values[: len(kinds)]),
         "shape": [_shape(model, term) for term in range(len(kinds))],
     }
     return pd.DataFrame(table, pd.Index([part.name for part in model.terms], name="term"))

@@ -1,5 +1,6 @@
 """What a fit says about its own rows. Each part is computed when first read, so that `fit` stays fast."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxrbf.additive.advice import better_family
 from jaxrbf.additive.findings import neighbours, shared_code, skew
 from jaxrbf.additive.model import Model
 from jaxrbf.additive.outliers import beyond_whiskers, order_statistics
@@ -85,9 +87,7 @@ class Training:
     @cached_property
     def held_out_residuals(self) -> np.ndarray:
         predicted = method(self.model.facts.method).held_out_on_host(self.problem, self.solution)
-        errors = self.y - self.problem.y_origin - predicted
-        if self.model.facts.transform:
-            errors = self.observed - self.model.in_own_units(self.y - errors)
+        errors = self.observed - self.model.in_own_units(self.problem.y_origin + predicted)
         return np.where(np.isfinite(predicted), errors, np.nan)
 
     @cached_property
@@ -112,6 +112,7 @@ class Training:
         listed, rows = self.flagged(), self.problem.rows
         findings = [
             *skew(model, self.y, self.link_residuals, self.scaled, count / rows.prob),
+            *self._advice(listed),
             *shared_code(model, self.observed, listed),
             *neighbours(model, self.covariates, listed),
         ]
@@ -138,6 +139,14 @@ class Training:
             "weight": self.weights,
         }
         return pd.DataFrame({name: values[rows] for name, values in columns.items()}, self.labels[rows])
+
+    def _advice(self, listed: np.ndarray) -> Iterator[str]:
+        model = self.model
+        if model.facts.method == "smooth" and not model.facts.transform and self.y.min() >= 0:
+            scales = by_blocks(lambda x: model.curves.row_scales(x, model.scale), self.problem.rows.x)
+            yield from better_family(
+                self.y, self.fitted, scales, listed, model.curves.log_noise.any(axis=1).sum()
+            )
 
     @property
     def _count(self) -> np.ndarray:

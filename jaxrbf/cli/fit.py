@@ -52,6 +52,11 @@ class PerTerm(click.ParamType):
 @click.option(
     "--method", type=click.Choice(["smooth", "rbf"]), help="rbf is the R package's.  [default: smooth]"
 )
+@click.option(
+    "--family",
+    type=click.Choice(["auto", "gaussian", "binomial", "poisson", "negative_binomial", "gamma"]),
+    help="auto is binomial for two values.  [default: auto]",
+)
 @click.option("--loss", type=click.Choice(["tukey", "huber", "squared"]), help="[default: tukey]")
 @click.option("--bandwidth", type=PerTerm("auto", "loo", "gradient"), help="auto, loo, gradient, or 1,2,3.")
 @click.option("--degree", type=PerTerm("auto"), help="auto, or 0 to 3 for all terms or for each.")
@@ -59,7 +64,9 @@ class PerTerm(click.ParamType):
 @click.option("--tuning", type=float, help="The loss's constant.")
 @click.option("--scale", type=float, help="The noise's standard deviation, if it is known.")
 @click.option("--noise", type=click.Choice(["auto", "constant", "varying"]), help="[default: auto]")
-@click.option("--weights", "sample_weight", metavar="COLUMN", help="How many times each row counts.")
+@click.option(
+    "--weights", "sample_weight", metavar="COLUMN", help="How many times each row counts; a share's trials."
+)
 @click.option("--prob", metavar="COLUMN", help="The chance that each response was observed.")
 @click.option("--dtype", type=click.Choice(["float64", "float32"]), help="[default: float64]")
 @click.option("--max-iter", type=int, help="The most sweeps.")
@@ -99,6 +106,7 @@ def _record(model: "AdditiveRegressor") -> dict[str, Any]:
     return {
         "method": model.method,
         "loss": model.loss,
+        **{name: getattr(model, f"{name}_") for name in ("family", "dispersion", "flip_chance")},
         "terms": summary.terms.index,
         "kinds": summary.terms["kind"],
         **{name: getattr(model, f"{name}_") for name in fitted + counts},
@@ -140,6 +148,9 @@ def _write(model: "AdditiveRegressor", table: "pd.DataFrame", out: Path) -> list
     kinds = {column.name: column.kind for column in shown[: MOST_COLUMNS - 1]}
     used = table.loc[model.rows_, [*kinds, model.response_]]
     plots.save_figure(
-        plots.pairs(used, model.outliers(), {**kinds, model.response_: "smooth"}), path["pairs.png"]
+        plots.pairs(
+            used, model.outliers(), {**kinds, model.response_: "factor" if model.labels_ else "smooth"}
+        ),
+        path["pairs.png"],
     )
     return list(path)

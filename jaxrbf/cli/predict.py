@@ -43,7 +43,7 @@ def predict(model_file: Path, data: str, level: float, out: Path | None, reading
     model = load(model_file)
     lower, upper = model.predict_interval(table, level).T
     with warnings.catch_warnings(action="ignore"):  # which were just given
-        prediction = model.predict(table)
+        prediction = model.inverse_link(model.predict_link(table))
     for name, values in {"prediction": prediction, "lower": lower, "upper": upper}.items():
         while name in table:
             name += "_"

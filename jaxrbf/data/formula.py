@@ -7,7 +7,9 @@ from jaxrbf.data.calendar import PERIODS
 from jaxrbf.data.design import LABELLED, MONOTONE
 from jaxrbf.data.transforms import TRANSFORMS
 
-_KINDS = {"s": "smooth"} | {kind: kind for kind in ("smooth", "linear", "cyclic", *LABELLED, *MONOTONE)}
+_KINDS = {"s": "smooth"} | {
+    kind: kind for kind in ("smooth", "linear", "cyclic", "offset", *LABELLED, *MONOTONE)
+}
 _BARE = r"[^\s`~+\-*:/^|(),=]+"
 _NAME = rf"(?:`[^`]+`|{_BARE})"
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -27,7 +29,7 @@ _TERM = rf"(?:(?P<first>{_ATOM})(?:\s*(?P<join>[*:])\s*(?P<second>{_ATOM}))?|{_B
 _SIGNED_TERM = rf"(?P<sign>[+-])\s*{_TERM}\s*(?=[+-]|\Z)"
 _GRAMMAR = (
     "Write 'y ~ a + b' or 'y ~ . - c'. A term is a column; linear, factor, random, increasing, decreasing, "
-    "log, log1p or sqrt of one; cyclic(column, period); or a * b or a:b of two of these. "
+    "offset, log, log1p or sqrt of one; cyclic(column, period); or a * b or a:b of two of these. "
     "Put a name with spaces or signs in `back quotes`."
 )
 # What other packages write, and our spelling.
@@ -97,6 +99,8 @@ def parse_formula(text: str, needs_response: bool = True) -> Formula:
 
 def _expanded(found: re.Match[str]) -> list[Term]:
     atoms = tuple(_atom(text) for text in found.group("first", "second", "left", "right") if text)
+    if len(atoms) == 2 and "offset" in (atom.kind for atom in atoms):
+        raise ValueError("An offset cannot be a side of an interaction.")
     if len(atoms) == 1 or found["join"] == ":":
         return [Term(atoms)]
     if monotone := [atom for atom in atoms if atom.kind in MONOTONE]:

@@ -13,6 +13,7 @@ import numpy as np
 from jaxrbf.data.design import LABELLED, Design
 from jaxrbf.data.options import Options, per_term
 from jaxrbf.data.problem import Controls, Rows, Settings
+from jaxrbf.data.responses import RANGES, check_response
 from jaxrbf.data.sizes import check_size, levels_of, sizes_of
 from jaxrbf.runtime.backends import backend, is_jax, is_traced
 from jaxrbf.runtime.blocks import slices
@@ -56,10 +57,12 @@ class Problem:
             return self
 
         def pad(values: Any, fill: int = 0) -> Any:
+            if values is None:
+                return None
             widths = [(0, more), (0, 0)][: values.ndim]
             return backend(values).xp.pad(values, widths, constant_values=fill)
 
-        rows = Rows(*map(pad, self.rows, (0, 0, 0, 1)))
+        rows = Rows(*map(pad, self.rows, (0, 0, 0, 1, 1)))
         return replace(self, rows=rows, missing=None if self.missing is None else pad(self.missing))
 
     def bandwidth(self, bandwidth: Any) -> Any:
@@ -89,8 +92,14 @@ def prepare(x: Any, y: Any, options: Options, sample_weight: Any, prob: Any, dty
     check_size(design, levels)
     unchecked, x = is_traced(x), design.inputs(x)
 
-    x_origin = _float32_parts(_origin(x) * [not (p.kind in LABELLED or p.period) for p in design.parts])
-    y_origin = float(_origin(y))
+    x_origin = _float32_parts(
+        _origin(x) * [not (p.kind in (*LABELLED, "offset") or p.period) for p in design.parts]
+    )
+    y_origin = float(_origin(y)) if options.is_gaussian else 0.0
+    if not options.is_gaussian and not is_traced((y, count)):
+        check_response(
+            options.family, np.asarray(y), None if count is None else np.asarray(count), "y", range(size)
+        )
     ones = np.broadcast_to(np.ones((), dtype), size)
     rows = Rows(
         x=_shifted("x", x, x_origin.sum(axis=0, dtype=np.float64), dtype),
@@ -100,7 +109,9 @@ def prepare(x: Any, y: Any, options: Options, sample_weight: Any, prob: Any, dty
     )
     if unchecked:
         rows = _spoiled_by_stray_codes(rows, levels)
-    return Problem(*_complete(rows), size, x_origin, y_origin, options, design, levels)
+    rows, missing = _complete(rows)
+    rows = rows if options.is_gaussian else _of_family(rows, options.family)
+    return Problem(rows, missing, size, x_origin, y_origin, options, design, levels)
 
 
 def centred(x: Any, design: Design, origin: Any, dtype: Any) -> Any:
@@ -167,6 +178,18 @@ def _complete(rows: Rows) -> tuple[Rows, Any]:
     whole = ~missing.any(axis=1) & xp.isfinite(rows.y)
     x, y = xp.where(missing, 0, rows.x), xp.where(whole, rows.y, 0)
     return rows._replace(x=x, y=y, count=rows.count * whole), missing
+
+
+def _of_family(rows: Rows, family: str) -> Rows:
+    """The weights of shares are their trials. A traced y outside the family's range makes the fit NaN."""
+    xp, used = backend(rows.y).xp, rows.count > 0
+    if is_traced(rows.y):
+        rows = rows._replace(prob=xp.where((used & ~RANGES[family][0](rows.y)).any(), np.nan, rows.prob))
+    if family != "binomial":
+        return rows
+    xp = backend(rows.count if is_jax(rows.count) else rows.y).xp
+    trials = xp.where(used & (used & (rows.y * (1 - rows.y) > 0)).any(), rows.count, 1)
+    return rows._replace(count=rows.count / trials, trials=trials)
 
 
 def _spoiled_by_stray_codes(rows: Rows, levels: dict[int, int]) -> Rows:

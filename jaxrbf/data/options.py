@@ -14,6 +14,7 @@ from jaxrbf.runtime.backends import is_jax, is_traced
 
 METHOD_NAMES = ("smooth", "rbf")
 KINDS = ("smooth", "linear", *LABELLED, *MONOTONE)  # that need no formula
+FAMILY_NAMES = ("auto", "gaussian", "binomial", "poisson", "negative_binomial", "gamma")
 NOISES = ("auto", "constant", "varying")
 RESOLUTIONS = (32, 64, 128, 256)
 
@@ -70,6 +71,7 @@ class Options:
     tol: float = 1e-7
     max_iter: int = 1000
     resolution: int | None = None
+    family: str = "auto"  # which is Gaussian, once the estimator has looked at y
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHOD_NAMES)
@@ -78,6 +80,15 @@ class Options:
         if self.method == "rbf" and self.noise == "varying":
             raise ValueError(
                 "method='rbf' has one scale for all rows: use method='smooth' for varying noise."
+            )
+        check_choice("family", self.family, FAMILY_NAMES)
+        if not self.is_gaussian and self.method == "rbf":
+            raise ValueError(
+                f"method='rbf' is only for a Gaussian response: use method='smooth' with family={self.family!r}."
+            )
+        if not self.is_gaussian and (self.scale is not None or self.noise == "varying"):
+            raise ValueError(
+                f"With family={self.family!r} the noise follows the mean: leave out scale and noise."
             )
         check_positive("tol", self.tol)
         if self.tuning is not None:
@@ -101,11 +112,16 @@ class Options:
         return Settings(
             method=self.method,
             loss=self.loss,
+            family="gaussian" if self.is_gaussian else self.family,
             roles=roles,
             degree=None if degree is None else tuple(map(int, degree)),
             warp=warp,
             sizes=sizes if self.method == "smooth" else (),
         )
+
+    @property
+    def is_gaussian(self) -> bool:
+        return self.family in ("auto", "gaussian")
 
     @property
     def constant(self) -> float:
@@ -114,10 +130,15 @@ class Options:
 
     def controls(self, dtype: Any) -> Controls:
         scale = self.scale if self.scale is None or is_jax(self.scale) else np.asarray(self.scale)
-        numbers = self.constant, stiffness(LOSSES[self.loss], self.constant), self.tol, 0
+        numbers = (
+            self.constant,
+            stiffness(LOSSES[self.loss], self.constant) if self.is_gaussian else 1,
+            self.tol,
+            0,
+        )
         tuning, mean_curvature, tol, none = np.array(numbers, dtype)
         steps = np.int32(min(self.max_iter, 2**30))
-        tested = self.noise == "auto" and self.loss != "squared" and scale is None
+        tested = self.noise == "auto" and self.loss != "squared" and scale is None and self.is_gaussian
         noise = np.asarray(not tested) if tested or self.noise == "varying" else None
         return Controls(
             None if scale is None else scale.astype(dtype), noise, tuning, mean_curvature, tol, steps, none

@@ -1,6 +1,6 @@
 """What both methods take and what both return."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from jaxtyping import Bool, Float, Int
 
@@ -14,6 +14,7 @@ class Rows(NamedTuple):
     y: Float[Array, "rows"]
     count: Float[Array, "rows"]  # type: ignore[assignment]  # sample weights
     prob: Float[Array, "rows"]  # the chance that the response was observed
+    trials: Float[Array, "rows"] | None = None  # of which a binomial response is the share
 
 
 class Role(NamedTuple):
@@ -30,6 +31,7 @@ class Settings(NamedTuple):
 
     method: str
     loss: str
+    family: str
     roles: tuple[Role, ...]
     degree: tuple[int, ...] | None  # None: chosen with the bandwidths
     warp: tuple[float, ...] | None  # likewise
@@ -50,6 +52,10 @@ class Controls(NamedTuple):
 
 class Curves(Protocol):
     """A pytree of arrays that is enough to evaluate the fitted curves."""
+
+    @property
+    def family(self) -> Any:
+        """With its estimates; None for a Gaussian response."""
 
     def components(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
         """The centred curves at x; NaN where one is not defined."""

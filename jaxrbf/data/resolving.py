@@ -28,7 +28,7 @@ class Selection(NamedTuple):
         """Those that the formula forces, or None if it says more than a kind for each column."""
         atoms = [atom for term in self.terms for atom in term]
         simple = len(atoms) == self.covariates.shape[1] == len(self.terms) and not self.transform
-        if not simple or any(atom.transform or atom.second for atom in atoms):
+        if not simple or any(atom.transform or atom.second or atom.kind == "offset" for atom in atoms):
             return None
         return {atom.name: atom.kind for atom in atoms if atom.kind}
 
@@ -72,7 +72,11 @@ def resolve(formula: Formula, labels: Sequence[Any], reserved: Collection[Any] =
 
     def meant(atom: Atom) -> Atom:
         """A column that stands alone in an interaction has the kind that it has elsewhere."""
-        same = [own for own in declared if own._replace(kind="", second=own.period) == atom]
+        same = [
+            own
+            for own in declared
+            if own._replace(kind="", second=own.period) == atom and own.kind != "offset"
+        ]
         alone = Term((atom,)) in wanted
         return atom if alone or atom.kind else min(same, key=lambda own: not own.kind, default=atom)
 
@@ -102,7 +106,10 @@ def design_of(terms: Terms, column_of: Callable[[Atom], tuple[int, Column]], wid
     mains = [term for term in terms if len(term) == 1]
     hidden = list(dict.fromkeys((atom,) for term in terms for atom in term if (atom,) not in mains))
     every = [*terms, *hidden]
-    short = {term[0]: Atom(*term[0][:2]).text(quote=False) for term in (*mains, *hidden)}
+    short = {
+        atom: (atom if atom.kind == "offset" else Atom(*atom[:2])).text(quote=False)
+        for (atom,) in (*mains, *hidden)
+    }
     uses = Counter(short.values())
     names = {atom: name if uses[name] == 1 else atom.text(quote=False) for atom, name in short.items()}
     parts = []
@@ -129,7 +136,7 @@ def design_of_array(text: str, width: int) -> Design:
 
 
 def _identity(atom: Atom) -> tuple:
-    return atom.name, atom.transform, atom.period, atom.kind == "random"
+    return atom.name, atom.transform, atom.period, atom.kind * (atom.kind in ("random", "offset"))
 
 
 def _removes(removed: tuple[Atom, ...], term: tuple[Atom, ...]) -> bool:

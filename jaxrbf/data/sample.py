@@ -21,6 +21,7 @@ from jaxrbf.data.design import LABELLED, Design
 from jaxrbf.data.formula import Atom, parse_formula
 from jaxrbf.data.options import KINDS, check_choice
 from jaxrbf.data.resolving import Terms, design_of, resolve
+from jaxrbf.data.responses import as_two_values, check_response
 from jaxrbf.data.transforms import TRANSFORMS
 
 _FOLD = 256
@@ -33,6 +34,8 @@ class Sample:
 
     response: str
     transform: str  # of the response
+    family: str
+    outcomes: tuple  # what 0 and 1 stand for in a binomial response
     features: tuple[str, ...]  # the names of all the caller's columns, used or not
     columns: tuple[Column, ...]
     design: Design
@@ -56,7 +59,9 @@ def as_covariates(X: Any) -> pd.DataFrame | np.ndarray:
     return X if X.dtype.kind in "iuf" else pd.DataFrame(X, columns=_array_names(X.shape[1])).infer_objects()
 
 
-def read_sample(X: pd.DataFrame | np.ndarray, y: Any, terms: Any, sample_weight: Any, prob: Any) -> Sample:
+def read_sample(
+    X: pd.DataFrame | np.ndarray, y: Any, terms: Any, sample_weight: Any, prob: Any, family: str = "gaussian"
+) -> Sample:
     features = _names(X)
     formula = parse_formula(terms, needs_response=False) if isinstance(terms, str) else None
     transform = formula.response.transform if formula and formula.response else ""
@@ -69,7 +74,9 @@ def read_sample(X: pd.DataFrame | np.ndarray, y: Any, terms: Any, sample_weight:
     else:
         columns, x, labels = read_columns(X, kinds)
         design = Design.plain(features, [column.kind for column in columns])
-    response, y = read_response(y, labels)
+    if transform and family not in ("auto", "gaussian"):
+        raise ValueError(f"family={family!r} has its own link: leave out the {transform} of the response.")
+    response, y, outcomes = _read_outcomes(y, labels, family if not transform else "gaussian")
     count, prob = _per_row("sample_weight", sample_weight, labels), _per_row("prob", prob, labels)
     names, limits = [column.name for column in columns], column_limits(x)
     if not np.isfinite(limits).all():
@@ -99,9 +106,27 @@ def read_sample(X: pd.DataFrame | np.ndarray, y: Any, terms: Any, sample_weight:
     design.check(x, labels)
     if transform:
         TRANSFORMS[transform].check(f"{transform}({response})", y, labels)
-    rows = x, y, TRANSFORMS[transform].apply(y) if transform else y, count, prob, labels
+    observed = y
+    if transform:
+        family, y = "gaussian", TRANSFORMS[transform].apply(y)
+    elif family in ("auto", "binomial"):
+        y, outcomes = (y, outcomes) if outcomes else as_two_values(y, family)
+        family = "binomial" if outcomes or family == "binomial" else "gaussian"
+    if family != "gaussian":
+        check_response(family, y, count, response, labels)
+    rows = x, observed, y, count, prob, labels
     return Sample(
-        response, transform, tuple(features), tuple(columns), design, *rows, limits, size - len(y), gaps
+        response,
+        transform,
+        family,
+        outcomes,
+        tuple(features),
+        tuple(columns),
+        design,
+        *rows,
+        limits,
+        size - len(y),
+        gaps,
     )
 
 
@@ -149,6 +174,11 @@ def _names(X: pd.DataFrame | np.ndarray) -> list[str]:
 
 def read_response(y: Any, labels: pd.Index) -> tuple[str, np.ndarray]:
     """Its name, and its numbers with NaN where one is missing."""
+    return _read_outcomes(y, labels, "gaussian")[:2]
+
+
+def _read_outcomes(y: Any, labels: pd.Index, family: str) -> tuple[str, np.ndarray, tuple]:
+    """If the family may be the binomial, two texts become 0 and 1, and are returned too."""
     if y is None:
         raise ValueError("AdditiveRegressor requires y to be passed, but the target y is None.")
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
@@ -156,7 +186,21 @@ def read_response(y: Any, labels: pd.Index) -> tuple[str, np.ndarray]:
     name = "y" if getattr(y, "name", None) is None else str(y.name)
     if not isinstance(y, pd.Series) and not (type(y) is np.ndarray and y.ndim == 1):
         y = column_or_1d(_unmasked(y), warn=True)
-    return name, _numbers(name, y, labels)
+    try:
+        return name, _numbers(name, y, labels), ()
+    except ValueError:
+        if family not in ("auto", "binomial") or len(y) != len(labels) or y.dtype.kind not in "OUS":
+            raise
+        column, codes = read_column(pd.Series(y).set_axis(labels).rename(name), "factor")
+        if len(column.levels) == 2:
+            return name, codes, column.levels
+        if family == "auto" or len(column.levels) < 2:
+            raise
+    rarest = np.bincount(codes[~np.isnan(codes)].astype(int)).argmin()
+    raise ValueError(
+        f"family='binomial' takes two labels, but column {name!r} has {len(column.levels)}, such as "
+        f"{column.levels[rarest]!r} in row {labels[(codes == rarest).argmax()]}."
+    )
 
 
 def read_points(

@@ -11,7 +11,15 @@ from jaxrbf.data.columns import Column
 from jaxrbf.plots.canvas import CURVE, OTHER, jittered, legend, points, to_edges, view
 from jaxrbf.plots.crossed import draw_crossed
 from jaxrbf.plots.ranked import draw_ranked
-from jaxrbf.plots.terms import AdditiveFit, draw_along, is_ranked, positions, row_positions, term_panels
+from jaxrbf.plots.terms import (
+    AdditiveFit,
+    draw_along,
+    is_ranked,
+    partial_residuals,
+    positions,
+    row_positions,
+    term_panels,
+)
 from jaxrbf.plots.ticks import literal
 
 _FLATTENED, _CLOSE_UP = 5, 4  # a panel over 5 times as high as its effect is cut to 4 times
@@ -27,13 +35,17 @@ def curves(
     simultaneous: bool = False,
     residuals: bool = True,
     rule: str = "scale",
+    response: bool = False,
 ) -> Figure:
     """Each curve and its band, over its partial residuals, with the outliers by `rule` marked.
 
     `other` is a second model to draw dashed, and `labels` names the two. A loaded model has no residuals.
+    With `response`, each term is drawn as the prediction with all others at 0, in the response's own units.
     """
     tables = model.curves(level=level, simultaneous=simultaneous)
     others = {} if other is None else other.curves()
+    if response:
+        tables, others = _in_own_units(model, tables), _in_own_units(other or model, others)
     if other is not None and not tables.keys() & others.keys():
         raise ValueError("The two models have no covariate in common.")
     names = labels or _names(model, other)
@@ -43,16 +55,16 @@ def curves(
     for j, (panel, term) in enumerate(zip(axes, model.terms_, strict=True)):
         table, column = tables[term.name], model.columns_[term.columns[0]]
         if term.sides:
-            draw_crossed(panel, model, term, table, outliers)
+            draw_crossed(panel, model, term, table, outliers, response)
             continue
         if is_ranked(model, term):
-            draw_ranked(panel, column, table)
+            draw_ranked(panel, column, table, model.inverse_link(model.intercept_) if response else 0)
             continue
         drawn = [table, others[term.name]] if term.name in others else [table]
         effects = np.concatenate([one["effect"] for one in drawn])
         if outliers is not None:
             x = jittered(row_positions(model, term, positions(column, table["x"])), column)
-            partial_residual = model.components_[:, j] + model.link_residuals_
+            partial_residual = partial_residuals(model, [j], response)
             limits = _limits(table, effects, view(partial_residual, outliers))
             points(panel, x, to_edges(panel, partial_residual, *limits), outliers)
         else:
@@ -63,9 +75,21 @@ def curves(
             draw_along(panel, column, positions(column, one["x"]), one["effect"], **style)
         if margin := 0.03 * (limits[1] - limits[0]):
             panel.set_ylim(limits[0] - margin, limits[1] + margin)
-    figure.supylabel(f"Effect on {literal(model.link_name_)}", fontsize="medium")
+    figure.supylabel(
+        literal(model.response_ if response else f"Effect on {model.link_name_}"), fontsize="medium"
+    )
     legend(figure)
     return figure
+
+
+def _in_own_units(model: AdditiveFit, tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    def converted(table: pd.DataFrame) -> pd.DataFrame:
+        heights = table.filter(["effect", "lower", "upper", "total"])
+        return table.assign(
+            **{name: model.inverse_link(model.intercept_ + own) for name, own in heights.items()}
+        )
+
+    return {name: converted(table) for name, table in tables.items()}
 
 
 def _limits(

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from jaxrbf.data.columns import Column
 from jaxrbf.data.design import Part
 from jaxrbf.plots.canvas import MOST_POINTS, jittered, mark_outliers, points, to_edges, view
-from jaxrbf.plots.terms import AdditiveFit, positions, row_positions
+from jaxrbf.plots.terms import AdditiveFit, partial_residuals, positions, row_positions
 from jaxrbf.plots.ticks import cycle_ticks, label_axis, literal
 
 _NAMED_LEVELS = 10
@@ -31,7 +31,12 @@ _COLOURS = (
 
 
 def draw_crossed(
-    panel: Axes, model: AdditiveFit, term: Part, table: pd.DataFrame, outliers: np.ndarray | None
+    panel: Axes,
+    model: AdditiveFit,
+    term: Part,
+    table: pd.DataFrame,
+    outliers: np.ndarray | None,
+    response: bool,
 ) -> None:
     """Without `outliers`, no rows are drawn."""
     columns, sides = [model.columns_[j] for j in term.columns], model.sides_of(term)
@@ -49,7 +54,7 @@ def draw_crossed(
     if columns[1].levels and not columns[0].levels:
         if outliers is not None:
             own = [j for j, part in enumerate(model.terms_) if part is term or j in term.sides]
-            partial = model.components_[:, own].sum(axis=1) + model.link_residuals_
+            partial = partial_residuals(model, own, response)
             points(panel, rows[0], to_edges(panel, partial, *view(partial, outliers)), outliers)
         _draw_levels(panel, steps[0], total.T, columns[1])
         return

@@ -18,6 +18,8 @@ from jaxrbf.plots.ticks import LEVELS_PER_PANEL, cycle_ticks, label_axis
 
 class AdditiveFit(Protocol):
     loss: str
+    family_: str
+    intercept_: float
     link_name_: str
     response_: str
     terms_: tuple[Part, ...]
@@ -32,6 +34,7 @@ class AdditiveFit(Protocol):
     def curves(self, *, level: float = ..., simultaneous: bool = ...) -> dict[str, pd.DataFrame]: ...
     def residual_table(self) -> pd.DataFrame: ...
     def sides_of(self, term: Part) -> list[Part]: ...
+    def inverse_link(self, link: Any) -> np.ndarray: ...
     def is_outlier(self, rule: str) -> np.ndarray: ...
 
 
@@ -73,6 +76,19 @@ def row_positions(model: AdditiveFit, term: Part, steps: np.ndarray) -> np.ndarr
     if term.period and not term.transform:
         return steps[0] + term.applied(values) / term.period * (steps[-1] - steps[0])
     return values
+
+
+def partial_residuals(model: AdditiveFit, terms: list[int], response: bool) -> np.ndarray:
+    """The rows, with the other terms taken out."""
+    effect = model.components_[:, terms].sum(axis=1)
+    if not response:
+        return effect + model.link_residuals_
+    if model.family_ == "gaussian":
+        return model.inverse_link(model.intercept_ + effect + model.link_residuals_)
+    mean, rows = model.inverse_link(model.intercept_ + effect), model.residual_table()
+    if model.family_ == "binomial":
+        return rows["observed"].to_numpy()
+    return mean * (rows["observed"] / np.maximum(rows["fitted"], 1e-300)).to_numpy()
 
 
 def draw_along(panel: Axes, column: Column, x: np.ndarray, heights: Any, **style: Any) -> None:

@@ -36,6 +36,10 @@ class LocalCurves(NamedTuple):
     tolerance: Float[Array, ""]
     median_start: tuple[()] | None  # not None if some term starts from medians, which are slow to compile
 
+    @property
+    def family(self) -> None:
+        return None
+
     def components(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
         """The centred curves at x; NaN where a window holds no row."""
         self, x = jax.tree.map(jnp.asarray, (self, x))

@@ -26,7 +26,7 @@ def run(problem: Problem, bandwidth: Array | None, backend: str) -> Solution:
 
 def for_folds(problem: Problem, bandwidth: Array) -> Settings:
     """The size is the number of marks for `held_out`: at least two to a bandwidth, if that is known."""
-    (x, _, count, _), size = problem.rows, problem.options.resolution
+    (x, _, count, _), size = problem.rows[:4], problem.options.resolution
     if size is None and not is_traced((x, count, bandwidth)):
         gaps = np.diff(np.sort(np.asarray(x)[np.asarray(count) > 0], axis=0), axis=0)
         wanted = max(np.minimum(2 * gaps / np.asarray(bandwidth), 1).sum(axis=0).max(), _MARKS / x.shape[1])

@@ -54,3 +54,7 @@ def leafwise(function: Callable[..., Any], *records: Any) -> Any:
     parts = zip(*records, strict=True)
     leaves = [function(*own) if isinstance(own[0], _NUMPYS) else leafwise(function, *own) for own in parts]
     return tuple.__new__(type(first), leaves)
+
+
+def in_float64(values: Array) -> np.ndarray:
+    return np.asarray(values, np.float64 if values.dtype.kind == "f" else None)

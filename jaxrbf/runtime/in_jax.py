@@ -17,6 +17,8 @@ from jaxrbf.runtime.rules import ruled
 from jaxrbf.runtime.stacks import one_at_a_time
 
 xp = jnp
+INDEX = jnp.int32
+digamma = lax.digamma
 while_loop, constant = lax.while_loop, lax.stop_gradient
 
 _in_rule = ContextVar("in_rule", default=False)

@@ -5,12 +5,15 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from scipy import special
 from scipy.linalg import get_lapack_funcs
 from scipy.sparse import csc_array, csr_array
 
 from jaxrbf.runtime.threads import in_threads
 
 xp = np
+INDEX = np.intp
+digamma = special.digamma
 
 _BUCKETS = 4096
 _PART_VALUES, _PART_ROWS, _KEPT_VALUES, _ABREAST = 2**19, 2048, 2**24, 8

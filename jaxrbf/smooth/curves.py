@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 from jaxtyping import Bool, Float
 
 from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.families.family import Family
 from jaxrbf.smooth.grids import Grid
 from jaxrbf.smooth.joint import Patch
+from jaxrbf.smooth.sample import Frame
 from jaxrbf.smooth.tables import locate, rises
+from jaxrbf.smooth.terms import Terms
 from jaxrbf.smooth.terms.term import Axis, Shape
 from jaxrbf.smooth.weighing import Tables, noise_and_slack
 
@@ -57,6 +60,7 @@ class Curves(NamedTuple):
     trusted: Bool[Array, "terms"]  # a line has taken its far rows back
     patches: tuple[Patch, ...]  # of the grids
     flat: Bool[Array, "terms steps"] | None  # where monotone curves are held level
+    family: Family | None
     repeats: Float[Array, ""]  # by which the counts overstate the evidence
     narrowest: Bool[Array, "terms"]  # a higher resolution would show more
     grows: Bool[Array, "terms"]  # and is allowed
@@ -68,12 +72,37 @@ class Curves(NamedTuple):
         return self.table.row_scales(x, scale)
 
 
-def tables_of(solution: Any, tuning: Array) -> Tables:
-    """For a response in scales, less the intercept."""
-    table, scale = solution.curves.table, solution.scale
-    uneven = table.log_noise.any() | table.slack.any()
-    own = table.values / scale, table.log_noise, table.noise_limits, table.slack / scale
-    return Tables(*own, uneven, 1.0, 0, tuning, tuple(grid.values / scale for grid in table.grids))
+def unit_of(solution: Any) -> Any:
+    """In which a finished fit is weighed again: its scale, or a link's own."""
+    return solution.scale if solution.curves.family is None else 1.0
+
+
+def frame_of(solution: Any, limit: Any) -> Frame:
+    table = solution.curves.table
+    return Frame(
+        table.nodes[:, None],
+        table.grids,
+        solution.intercept,
+        unit_of(solution),
+        limit,
+        solution.curves.family,
+    )
+
+
+def tables_of(solution: Any, terms: Terms, tuning: Array) -> Tables:
+    """For rows in `frame_of` it, which carry the intercept and the offsets."""
+    table, unit = solution.curves.table, unit_of(solution)
+    uneven, grids = (
+        table.log_noise.any() | table.slack.any(),
+        tuple(grid.values / unit for grid in table.grids),
+    )
+    own = (
+        table.values * ~terms.offsets[:, None] / unit,
+        table.log_noise,
+        table.noise_limits,
+        table.slack / unit,
+    )
+    return Tables(*own, uneven, 1.0, 0, tuning, grids, solution.curves.family)
 
 
 def shape_of(solution: Any) -> Shape:

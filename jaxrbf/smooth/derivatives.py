@@ -22,8 +22,14 @@ def differentiable(
 
     plan = state.round.equations.plan._replace(shape=shape)
 
-    def update(point: Point) -> Point:
+    def tables(point: Point) -> Tables:
         fit = equations.tables(point)
+        return fit._replace(
+            family=fit.family and fit.family._replace(moments=fit.family.tabulated(loss, fit.tuning))
+        )
+
+    def update(point: Point) -> Point:
+        fit = tables(point)
         sums = row_sums(sample, weigh(sample.pilot, fit, loss), fit, loss, plan, testing=False)
         return leafwise(
             add,
@@ -33,4 +39,4 @@ def differentiable(
 
     with jax.default_matmul_precision("highest"):
         equations = Equations.of(sample, terms, plan, controls)
-        return equations.tables(differentiable_fixed_point(update, state.point))
+        return tables(differentiable_fixed_point(update, state.point))

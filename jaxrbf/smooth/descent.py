@@ -36,6 +36,7 @@ _STRICT = 3.0  # Tukey's constant, until the outliers are shed
 _NARROWED = 0.7  # the start's scale is inflated by them
 ROUGH = 0.01  # the tolerance while the plan may change
 _ROUGH_STEPS, _STEPS = 7, 30  # of a round, until the plan stands and after
+_FAMILY_STEPS = 12  # after it, under a family, whose curvature moves with the fit
 _FALLING = 0.2  # in the log of the scale, over a round
 _GAIN, _GAIN_PER_ROW = 4.0, 1e-5  # a choice that gains less, in -2 log likelihood, is the last
 _DRIFT = 0.1  # in a correlation over a round, as a share of its distance from 1
@@ -96,6 +97,11 @@ class Descent:
                 xp.zeros(size, xp.int32),
             )
 
+        scale, family = _NARROWED * scale, self.sample.response.family
+        if family is not None:
+            scale = xp.maximum(scale, family.least)
+            family = family.at(scale)
+            family = family._replace(moments=family.tabulated(self.loss, self._tuning(no)))
         patches, groups = patches_of(self.sample, terms), blank(sum(term.group_count for term in terms))
         flat = none[:, 1:] > 0 if terms.directions.any() else None
         balance = Balance(tuple(patch.weights for patch in patches), flat)
@@ -113,10 +119,11 @@ class Descent:
             no | (not robust),
             balance,
             zero,
+            family,
         )
         warp, noise = xp.full(len(terms), self.sample.density.shape[1] - 1, xp.int32), groups.penalty
         fit = Tables(
-            curves, none, xp.zeros(2, scale.dtype), none, no, _NARROWED * scale, warp, plan.tuning, grids
+            curves, none, xp.zeros(2, scale.dtype), none, no, scale, warp, plan.tuning, grids, family
         )
         point = Point(0 * joint.penalty, xp.log(fit.scale), noise)
         equations = Equations(plan, joint, Noise(groups, noise), none[:, 0], self.sample.count, no, zero)
@@ -155,6 +162,10 @@ class Descent:
             sums = row_sums(self.sample, rows, state.fit, self.loss, state.round.equations.plan, testing=True)
             now, point, gradient = self._renew(state, rows, sums)
             move = newton(now.solvers, gradient)
+            if state.fit.family is not None:
+                own = rows._replace(places=self.sample.pilot.under(now.equations.plan.shape.warp))
+                stride = now.equations.stride(own, move.coefficients, gradient.coefficients, now.solvers)
+                move = move._replace(coefficients=stride * move.coefficients)
             point = leafwise(add, point, move)
             first = self._at(point, Step(point, move, self.ops.xp.inf + 0 * point.log_scale), state, now)
             # The round is left out of what the steps carry, which would copy it.
@@ -205,11 +216,22 @@ class Descent:
         rounding = 30 * xp.finfo(self.controls.tol.dtype).eps * (1 + abs(point.coefficients).max())
         tolerance = xp.where((now.planned > 0) & ~now.grows.any(), self.controls.tol, ROUGH)
         settled = step.square <= xp.maximum(tolerance, rounding / fit.scale) ** 2
-        ends = settled | (state.steps + 1 - now.first_step >= xp.where(now.planned > 0, _STEPS, _ROUGH_STEPS))
+        steps = _STEPS if fit.family is None else _FAMILY_STEPS
+        ends = settled | (state.steps + 1 - now.first_step >= xp.where(now.planned > 0, steps, _ROUGH_STEPS))
         calm = (settled & (point.log_scale > now.log_scale - _FALLING)) | (now.number >= _MOST_PLANS // 2)
         fit = now.equations.tables(point)._replace(
             tuning=self._tuning(now.equations.plan.shed | (ends & calm))
         )
+        if (family := fit.family) is not None and (old := state.fit.family) is not None:
+            # While the plan may change, its moments are renewed only as a round ends.
+            stale = (fit.tuning != state.fit.tuning) | (
+                (ends | (now.planned > 0))
+                & ((family.dispersion > 0) | (old.dispersion > 0) | (state.steps == now.first_step))
+            )
+            moments = self.ops.cond(
+                stale, lambda: family.tabulated(self.loss, fit.tuning), lambda: old.moments
+            )
+            fit = fit._replace(family=family._replace(moments=moments))
         return State(fit, point, now, step, state.steps + 1, ends, calm, (now.planned > 0) & settled)
 
     def _judged_anew(self, rows: Weighing, state: State) -> tuple[Weighing, Bool[Array, ""]]:
@@ -236,9 +258,13 @@ class Descent:
         spread, correlation = old.spread, old.correlation
         judges = (state.calm | old.shed) & ~stands
         enough = _GAIN + _GAIN_PER_ROW * sample.count
-        evidence = evidence_of(
-            seen, sums.information, before.equations.spent, fit.scale, sample.count, self.controls
-        )
+        spent, family, unflipped = before.equations.spent, fit.family, xp.asarray(True)
+        if family is not None:
+            spent, had = spent * (not family.is_known(self.loss)), family
+            own = seen.sizes, sums.scale, before.equations.spent, state.calm, self.loss
+            family = self.ops.cond(stands | (before.number == 0), lambda: had, lambda: had.renewed(*own))
+            unflipped = abs(family.flips - had.flips) <= _DRIFT * 2 * had.flips
+        evidence = evidence_of(seen, sums.information, spent, fit.scale, sample.count, self.controls)
         if (correlations := self.correlations) is not None:
             shape, gain = choose(sample, terms, old, seen, sums.information, evidence, self.controls)
             # Sooner, what the curves have yet to follow would pass for correlation.
@@ -247,7 +273,7 @@ class Descent:
                 lambda: correlations(rows, fit, seen, before.equations),
                 lambda: old.correlation,
             )
-        if robust and self.controls.scale is None:
+        if robust and self.controls.scale is None and family is None:
             spread = self.ops.cond(
                 judges,
                 lambda: old.spread.renewed(seen.sizes, rows, before.equations.noise.groups),
@@ -272,6 +298,7 @@ class Descent:
             )
         steady = (
             (gain < enough)
+            & unflipped
             & (varies == old.varies).all()
             & (spread.floor == old.spread.floor)
             & (abs(correlation - old.correlation) < _DRIFT * (1 - correlation)).all()
@@ -280,7 +307,9 @@ class Descent:
         must_stand, may_stand = stands | (before.number >= _MOST_PLANS), steady & state.calm & ~climbs
 
         shed = old.shed | state.calm
-        plan = Plan(shape, varies, room, spread, correlation, fit.tuning, shed, old.balance, old.freedom)
+        plan = Plan(
+            shape, varies, room, spread, correlation, fit.tuning, shed, old.balance, old.freedom, family
+        )
         equations, scores = Equations.of(sample, terms, plan, self.controls), under(seen.scores, shape.warp)
         pull = equations.joint.project(scores, seen.grids) / sums.information
         choice = Choice(

@@ -7,13 +7,14 @@ import numpy as np
 from jaxrbf.data.inputs import Problem
 from jaxrbf.data.options import RESOLUTIONS, resolution_for
 from jaxrbf.data.problem import Controls, Settings, Solution
-from jaxrbf.runtime.backends import Array, is_traced, is_tracing, leafwise
+from jaxrbf.runtime.backends import Array, in_float64, is_traced, is_tracing, leafwise
 from jaxrbf.runtime.threads import one_blas_thread
 from jaxrbf.smooth.curves import Curves, Tabulated
+from jaxrbf.smooth.families import FAMILIES
 from jaxrbf.smooth.fit import solve
 from jaxrbf.smooth.held_out import held_out
 from jaxrbf.smooth.pilot import FEW_ROWS
-from jaxrbf.smooth.sample import gather, lay_out, place
+from jaxrbf.smooth.sample import Frame, gather, lay_out, place
 from jaxrbf.smooth.terms import terms_of
 
 
@@ -27,9 +28,9 @@ def for_folds(problem: Problem, bandwidth: Array) -> Settings:
     settings = problem.settings(bandwidth_given=True)
     if problem.options.resolution or is_traced((problem.rows, bandwidth)) or problem.size > FEW_ROWS:
         return settings
-    terms, (rows, bandwidth) = terms_of(settings), leafwise(_in_float64, (problem.rows, bandwidth))
-    axes = (layout := lay_out(rows, terms, robust=False)).axes
-    block = place(rows, axes.nodes, layout.grids, layout.centre, layout.spread, layout.limit)
+    terms, (rows, bandwidth) = terms_of(settings), leafwise(in_float64, (problem.rows, bandwidth))
+    axes = (layout := lay_out(rows, terms, False, FAMILIES.get(settings.family))).axes
+    block = place(rows, Frame.of(layout, axes.nodes), terms)
     density = gather([], block, axes, layout).density[:, 0]
     wanted = terms.each(  # half as dense again allows for a fold's own density
         lambda term, share, own: term.size_for(term.given(share), 1.5 * own),
@@ -48,7 +49,7 @@ def _with_curves_of(settings: Settings, size: int) -> Settings:
 
 
 def held_out_on_host(problem: Problem, solution: Solution) -> np.ndarray:
-    rows, solution, controls = leafwise(_in_float64, (problem.rows, solution, problem.controls))
+    rows, solution, controls = leafwise(in_float64, (problem.rows, solution, problem.controls))
     curves: Any = solution.curves
     # Every curve gets the most functions that its nodes allow. Those that are not in use cost nothing.
     settings = problem.with_options(degree=solution.degree).settings(bandwidth_given=True)
@@ -73,7 +74,7 @@ def run(problem: Problem, bandwidth: Array | None, backend: str) -> Solution:
 
 
 def on_host(curves: Curves) -> Tabulated:
-    return leafwise(_in_float64, curves.table)
+    return leafwise(in_float64, curves.table)
 
 
 def _solve(
@@ -85,11 +86,11 @@ def _solve(
     traced: bool,
 ) -> Solution:
     """JAX compiles the whole of a small fit. Of a large one in NumPy's arrays it takes only the passes."""
-    in_numpy = not traced and all(isinstance(part, np.ndarray) for part in problem.rows)
+    in_numpy = not traced and all(isinstance(part, np.ndarray | None) for part in problem.rows)
     if backend == "numpy" or (in_numpy and problem.size > FEW_ROWS):
         # NumPy computes in float64. `tol` keeps the precision of the passes, which limits it.
         on_device = problem.rows.y.dtype if backend == "jax" else None
-        rows, bandwidth, wide = leafwise(_in_float64, (problem.rows, bandwidth, controls))
+        rows, bandwidth, wide = leafwise(in_float64, (problem.rows, bandwidth, controls))
         wide = wide._replace(tol=controls.tol) if backend == "jax" else wide
         with np.errstate(over="ignore", under="ignore"):
             return solve(rows, bandwidth, wide, settings, on_device)
@@ -98,7 +99,3 @@ def _solve(
     return compiled(
         solve, problem.padded(padded_size(problem.size)).rows, bandwidth, controls, settings=settings
     )
-
-
-def _in_float64(values: Array) -> np.ndarray:
-    return np.asarray(values, np.float64 if values.dtype.kind == "f" else None)

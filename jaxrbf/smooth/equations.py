@@ -1,6 +1,6 @@
 """The estimating equations at given smoothness, and the Newton step that is 0 at their solution."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float
 from jaxrbf.data.problem import Controls
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.balance import Balance, balanced
+from jaxrbf.smooth.families.family import Family
 from jaxrbf.smooth.grids import read_all
 from jaxrbf.smooth.joint import Joint, Patch, with_constant
 from jaxrbf.smooth.noise import Noise, noise_of, noise_sums
@@ -44,6 +45,7 @@ class Plan(NamedTuple):
     shed: Bool[Array, ""]  # the outliers are, so the tuning and a given scale are the ones asked for
     balance: Balance
     freedom: Float[Array, ""]  # of the grids
+    family: Family | None
 
 
 class Sums(NamedTuple):
@@ -85,6 +87,11 @@ def row_sums(
 
 def _sums(rows: Weighing, fit: Tables, loss: str, tied: Array, varies: Array, spread: Spread) -> Sums:
     ops, block, nodes = backend(rows.residual), rows.block, fit.curves.shape[1]
+    if fit.family is not None:
+        information, *scale = ops.sums(rows.information, *_dispersion_terms(rows, fit.family, loss))
+        return Sums(
+            rows.places.bin(nodes, rows.score), information, tuple(scale), (), None, rows.gridded_scores(fit)
+        )
     u, untied = rows.residual / (fit.scale * rows.noise), block.y != tied
     mass = block.mass * untied
     information, *scale = ops.sums(rows.information, *scale_sums(u, mass, loss != "squared"))
@@ -103,6 +110,20 @@ def _sums(rows: Weighing, fit: Tables, loss: str, tied: Array, varies: Array, sp
     return Sums(
         rows.places.bin(nodes, rows.score), information, tuple(scale), floor, noise, rows.gridded_scores(fit)
     )
+
+
+def _dispersion_terms(rows: Weighing, family: Family, loss: str) -> tuple[Array, ...]:
+    """And those of the variance of its equation. Rows with slack are misfitted, and have no say."""
+    ops, block, (held, link, judged, moments, _) = backend(rows.residual), rows.block, rows.more
+    observed: Any = block.observed
+
+    def terms() -> tuple[Array, ...]:
+        own = judged if held is family else family.judge(observed, link)
+        seen, expected, slope = family.dispersion_terms(observed, own, rows.weight, moments, loss)
+        mass = block.mass * (rows.slack == 0)
+        return mass * seen, mass * expected, mass * slope, mass * (seen - expected) ** 2
+
+    return ops.cond(family.free, terms, lambda: (ops.xp.zeros_like(link),) * 4)
 
 
 def basis_of(terms: Terms, axes: Axis, shape: Shape, density: Density, controls: Controls) -> Basis:
@@ -144,6 +165,11 @@ class Equations(NamedTuple):
         """Degrees of freedom per row."""
         return backend(self.count).xp.minimum((1 + self.freedom.sum() + self.plan.freedom) / self.count, 0.9)
 
+    def spent_on(self, loss: str) -> Float[Array, ""]:
+        """Against a family's dispersion. A classical likelihood with no penalty allows for none."""
+        family, penalised = self.plan.family, self.joint.penalty.any()
+        return self.spent * (penalised if family is not None and family.is_known(loss) else 1)
+
     def tables(self, point: Point) -> Tables:
         plan, terms = self.plan, len(self.plan.varies)
         ops, (curves, grids) = backend(point.log_scale), self.joint.tables(point.coefficients, terms)
@@ -165,6 +191,7 @@ class Equations(NamedTuple):
             warp=plan.shape.warp,
             tuning=plan.tuning,
             grids=grids,
+            family=plan.family and plan.family.at(xp.exp(point.log_scale)),
         )
 
     def linearise(
@@ -227,14 +254,20 @@ class Equations(NamedTuple):
         """In the coefficients it is in the units of y, and in the log of the scale it is the step itself."""
         ops, varies = backend(point.log_scale), self.plan.varies
         xp, floor = ops.xp, self.plan.spread.floor
+        pull = self.joint.project(sums.scores, sums.grids) / sums.information
+        pull -= self.joint.restraint(point.coefficients)
+        if (family := self.plan.family) is not None:
+            scale = xp.exp(point.log_scale)
+            return Point(
+                pull, family.at(scale).scale_step(sums.scale, self.spent_on(loss), scale), 0 * point.noise
+            )
         growth = scale_step(sums.scale, self.spent, loss != "squared")
         growth = xp.where(floor > 0, xp.maximum(growth, floor_step(sums.floor, floor)), growth)
         growth = xp.maximum(growth, xp.log(self.least_scale) - point.log_scale)
         if controls.scale is not None:
             growth = xp.where(self.plan.shed, xp.log(controls.scale) - point.log_scale, growth)
         return Point(
-            self.joint.project(sums.scores, sums.grids) / sums.information
-            - self.joint.restraint(point.coefficients),
+            pull,
             growth,
             ops.cond(
                 varies.any(),
@@ -249,7 +282,10 @@ class Equations(NamedTuple):
         change = read_all(rows.block.cells, grids, rows.places.read(curves))
         information, curvature = ops.sums(rows.information, rows.information * rows.weight * change**2)
         gain, rough = ops.sums(gradient * move, move * self.joint.restraint(move))
-        return ops.xp.minimum(gain / (solvers.slope * curvature / information + rough + 1e-37), 1)
+        stride = ops.xp.minimum(gain / (solvers.slope * curvature / information + rough + 1e-37), 1)
+        if self.plan.family is None:
+            return stride
+        return ops.xp.minimum(stride, self.plan.family.stride(rows.more.link, change, rows.block.count > 0))
 
 
 def newton(solvers: Solvers, gradient: Point, roughly: bool = False) -> Point:

@@ -34,7 +34,7 @@ def slack(
     def still_needed() -> Array:
         own = rows.places.within().each(fit.slack)
         sizes = xp.where(
-            holds, own, _KEPT * xp.maximum(xp.minimum(abs(rows.residual), own) - fit.scale * rows.noise, 0)
+            holds, own, _KEPT * xp.maximum(xp.minimum(abs(rows.distance), own) - fit.scale * rows.noise, 0)
         )
         through = ops.running_sum(places.within().sums(nodes, count * sizes**2, count))
         ends = np.clip(np.arange(nodes) + np.array([[reach], [-reach - 1]]), -1, nodes - 1)
@@ -49,7 +49,7 @@ def slack(
 def _heights(terms: Terms, rows: Weighing, places: Places, scale: Array) -> Float[Array, "terms nodes"]:
     """The first slack along each run that is a feature: too little to let in the outliers among its rows."""
     ops, count = backend(scale), rows.block.count
-    xp, u = ops.xp, rows.residual / (_FAR * scale * rows.noise)
+    xp, u = ops.xp, rows.distance / (_FAR * scale * rows.noise)
     (sides,) = places.tally(terms.nodes, _side(u), 3, count)
     runs = xp.minimum(terms.each(lambda term, own: term.runs(own), sides.swapaxes(0, 1)), _RUNS - 1)
     numbers = runs + _RUNS * xp.arange(len(runs), dtype=xp.int32)[:, None]
@@ -64,7 +64,7 @@ def _heights(terms: Terms, rows: Weighing, places: Places, scale: Array) -> Floa
 def gridded_slack(terms: Terms, rows: Weighing, fit: Tables) -> Float[Array, "rows"]:
     """The same for the features of interactions. In scales; it holds only as a round begins."""
     ops, count = backend(fit.scale), rows.block.count
-    u, slack = rows.residual / (_FAR * fit.scale * rows.noise), 0 * count
+    u, slack = rows.distance / (_FAR * fit.scale * rows.noise), 0 * count
     for (_, term), cells in zip(terms.gridded, rows.block.cells, strict=True):
         if isinstance(term, Interaction):
             size, node = math.prod(term.shape), cells.nearest(term.shape[1])

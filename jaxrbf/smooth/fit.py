@@ -12,11 +12,12 @@ from jaxrbf.runtime.blocks import over_blocks, to_device
 from jaxrbf.smooth.curves import Curves, Tabulated
 from jaxrbf.smooth.derivatives import differentiable
 from jaxrbf.smooth.descent import ROUGH, Descent, State
+from jaxrbf.smooth.families import FAMILIES
 from jaxrbf.smooth.far_rows import far_rows_agree, without_far_rows
 from jaxrbf.smooth.grids import bin_all
 from jaxrbf.smooth.pilot import draw, pilot_size, start_size
 from jaxrbf.smooth.repeats import copies
-from jaxrbf.smooth.sample import Block, Layout, Sample, gather, lay_out, place, place_all, under
+from jaxrbf.smooth.sample import Block, Frame, Layout, Sample, gather, lay_out, place, place_all, under
 from jaxrbf.smooth.start import start
 from jaxrbf.smooth.terms import Terms, terms_of
 from jaxrbf.smooth.terms.monotone import in_order
@@ -33,21 +34,21 @@ def solve(
 ) -> Solution:
     """With a precision for `on_device`, a caller in NumPy has JAX compile its passes over all the rows."""
     ops, terms, loss = backend(rows.y), terms_of(settings), settings.loss
-    layout = lay_out(rows, terms, robust=loss != "squared")
-    axes, blocks, few = layout.axes, [], rows
+    layout = lay_out(rows, terms, loss != "squared", FAMILIES.get(settings.family))
+    axes, blocks, few, frame = layout.axes, [], rows, Frame.of(layout, layout.axes.nodes)
     share = None if bandwidth is None else bandwidth / axes.width[:, 0]
     controls = controls._replace(scale=None if controls.scale is None else controls.scale / layout.spread)
     if (size := pilot_size(len(rows.y), terms)) < len(rows.y):
-        blocks = place_all(rows, layout, axes.nodes[:, :1])
+        blocks = place_all(rows, Frame.of(layout, axes.nodes[:, :1]), terms)
         few = draw(ops.constant(rows), ops.constant(blocks), terms.nodes, size)
-    pilot = place(few, axes.nodes, layout.grids, layout.centre, layout.spread, layout.limit)
+    pilot = place(few, frame, terms)
     repeats = copies(blocks or [pilot], axes.distinct, layout.response.step)
     pilot = pilot if blocks else pilot._replace(count=pilot.count / repeats)
     early = controls._replace(tol=ops.xp.maximum(controls.tol, ROUGH)) if blocks else controls
     starters = None
     if not blocks and (size := start_size(len(rows.y), terms)) < len(rows.y):
         few = draw(ops.constant(rows), ops.constant([pilot]), terms.nodes, size)
-        starters = place(few, axes.nodes, layout.grids, layout.centre, layout.spread, layout.limit)
+        starters = place(few, frame, terms)
     sample, state, trusted = _on_pilot(pilot, starters, layout, share, early, terms, loss)
 
     if blocks:
@@ -56,7 +57,7 @@ def solve(
             axes = leafwise(lambda leaf: leaf[:, None], under(axes, warp))
             if ops.xp is not np or warp.any():
                 blocks.clear()
-                blocks = place_all(rows, layout, axes.nodes)
+                blocks = place_all(rows, Frame.of(layout, axes.nodes), terms)
         for index, block in enumerate(blocks):  # one by one, so that no second copy is in memory
             blocks[index] = block._replace(count=block.count / repeats)
         if any(term.pivots for term in terms):
@@ -133,6 +134,7 @@ def _solution(
     values = in_order(fit.curves, terms.directions)
     means = (counts * values).sum(axis=1) / sample.count
     values, intercept, grids = layout.spread * (values - means[:, None]), means.sum(), []
+    values = ops.xp.where(terms.offsets[:, None], axes.nodes, values)
     for (_, term), grid, table, count in zip(terms.gridded, sample.grids, fit.grids, gridded, strict=True):
         mean = (count * table).sum() / sample.count * term.centred
         intercept += mean
@@ -153,6 +155,7 @@ def _solution(
         trusted=trusted,
         patches=state.round.equations.joint.patches,
         flat=state.round.equations.plan.balance.flat,
+        family=fit.family,
         repeats=repeats,
         narrowest=state.round.coarse,
         grows=state.round.grows,

@@ -11,7 +11,7 @@ from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.runtime.blocks import slices
 from jaxrbf.runtime.threads import in_threads
 from jaxrbf.smooth import pairs
-from jaxrbf.smooth.curves import shape_of, tables_of
+from jaxrbf.smooth.curves import frame_of, shape_of, tables_of, unit_of
 from jaxrbf.smooth.equations import basis_of
 from jaxrbf.smooth.far_rows import without_far_rows
 from jaxrbf.smooth.joint import Joint
@@ -24,13 +24,12 @@ from jaxrbf.smooth.weighing import weigh
 
 
 def held_out(rows: Rows, solution: Any, controls: Controls, settings: Settings) -> Float[Array, "rows"]:
-    """The scale, the noise and the smoothness are held. Negative curvature counts as none."""
-    xp, curves, scale = backend(rows.y).xp, solution.curves, solution.scale
-    far = xp.finfo(rows.y.dtype).max ** 0.25
-    fit = tables_of(solution, controls.tuning)
-    block = place(rows, curves.table.nodes[:, None], curves.table.grids, solution.intercept, scale, far)
+    """On the link's scale. The scale, the noise and the smoothness are held, and curvature is at least 0."""
+    xp, curves, unit, terms = backend(rows.y).xp, solution.curves, unit_of(solution), terms_of(settings)
+    fit = tables_of(solution, terms, controls.tuning)
+    block = place(rows, frame_of(solution, xp.finfo(rows.y.dtype).max ** 0.25), terms)
     own = weigh(without_far_rows(block, curves.trusted), fit, settings.loss)
-    basis = basis_of(terms_of(settings), curves.axes, shape_of(solution), curves.density, controls)
+    basis = basis_of(terms, curves.axes, shape_of(solution), curves.density, controls)
     total = own.information.sum()
     curvature = xp.maximum(own.curvature(settings.loss, fit.tuning), 0) / total
     doubt = basis.on_used(
@@ -38,8 +37,8 @@ def held_out(rows: Rows, solution: Any, controls: Controls, settings: Settings) 
             Joint(used, curves.patches, holding(used, curves.flat)), own.places, block.cells, curvature
         )
     )
-    fitted = solution.intercept + scale * own.fitted
-    return without_own_row(fitted, scale * doubt * own.score / total, doubt * curvature)
+    fitted = solution.intercept + unit * own.fitted + terms.offset(rows.x)
+    return without_own_row(fitted, unit * doubt * own.score / total, doubt * curvature)
 
 
 def _doubt(

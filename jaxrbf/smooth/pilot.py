@@ -1,7 +1,7 @@
 """A sample of many rows, on which their fit finds its start, its warps and its Gram matrix."""
 
 from jaxrbf.data.problem import Rows
-from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.runtime.backends import Array, backend, leafwise
 from jaxrbf.runtime.blocks import over_blocks
 from jaxrbf.runtime.threads import in_threads
 from jaxrbf.smooth.sample import Block
@@ -47,7 +47,8 @@ def draw(rows: Rows, blocks: list[Block], nodes: int, size: int) -> Rows:
     prob = chance[drawn] * rows.prob[drawn] / xp.where(rows.count[drawn] > 0, rows.count[drawn], 1)
     used = prob > 0
     prob = xp.where(used, prob, xp.inf)
-    return Rows(rows.x[drawn], rows.y[drawn], used.astype(prob.dtype), prob * (1 / prob).mean())
+    own = leafwise(lambda leaf: leaf[drawn], rows)
+    return own._replace(count=used.astype(prob.dtype), prob=prob * (1 / prob).mean())
 
 
 def _cells(block: Block, nodes: int) -> Array:

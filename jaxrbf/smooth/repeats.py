@@ -16,10 +16,12 @@ _NEARLY_ALL = 0.9
 _CELLS, _COARSE = 30, 0.1  # with fewer values of x, a response that so many pairs share may just follow x
 
 
-def copies(blocks: list[Block], distinct: Int[Array, "terms"], step: Float[Array, ""]) -> Float[Array, ""]:
+def copies(blocks: list[Block], distinct: Int[Array, "terms"], step: Array | None) -> Float[Array, ""]:
     """Kish's (1965) design effect, by which the counts overstate the rows; or 1. `step` is y's least gap."""
     ops = backend(blocks[0].y)
     count = ops.xp.concatenate([block.count for block in blocks])
+    if step is None:
+        return _of_weights(count)
     plain = (distinct.max() == count.sum()) & (count * (count - 1) == 0).all()  # which spares a sort
     return ops.cond(plain, lambda: count @ count / count.sum(), lambda: _design_effect(blocks, count, step))
 
@@ -38,8 +40,12 @@ def _design_effect(blocks: list[Block], count: Array, step: Float[Array, ""]) ->
     copied &= (chance < _COARSE) | (total > _CELLS * same_x)
     # Nor is it copying if a few values of x fix y, as when a shop is shut.
     copied &= (same_row > _NEARLY_ALL * same_x) | (2 * (merged[1] == 1).sum() < (merged[1] > 0).sum())
-    # Weights that are not whole cannot be frequencies.
-    return xp.where(copied, same_row, xp.where((count != count.round()).any(), count @ count / total, 1))
+    return xp.where(copied, same_row, _of_weights(count))
+
+
+def _of_weights(count: Float[Array, "rows"]) -> Float[Array, ""]:
+    """Weights that are not whole cannot be frequencies."""
+    return backend(count).xp.where((count != count.round()).any(), count @ count / count.sum(), 1)
 
 
 def keys(block: Block) -> Float[Array, "3 rows"]:

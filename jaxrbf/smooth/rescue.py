@@ -50,8 +50,8 @@ def unsupported(
 def rescued(block: Block, fit: Tables, joint: Joint, terms: Terms) -> Tables:
     """Each level or cell of a grid tries 0 and three quantiles of its rows, and takes the likeliest."""
     ops, rows, grids = backend(block.y), weigh(block, fit, "tukey"), list(fit.grids)
-    xp, residual, scales, mass = ops.xp, rows.residual, fit.scale * rows.noise + rows.slack, block.mass
-    cost = _outlier_cost(rows)
+    xp, mass, cost, moved = ops.xp, block.mass, _outlier_cost(rows), 0
+    residual, weighed = block.y - rows.fitted, fit.family is None or ~fit.family.binary
     for index, ((_, term), patch, cells) in enumerate(
         zip(terms.gridded, joint.patches, block.cells, strict=True)
     ):
@@ -59,15 +59,15 @@ def rescued(block: Block, fit: Tables, joint: Joint, terms: Terms) -> Tables:
             continue
         cells, effects = Codes(cells.nearest(term.shape[-1])), grids[index].ravel()
         moves = xp.concatenate(
-            [0 * effects[None], -effects[None], _quantiles(cells.code, residual, mass, len(effects))]
+            [0 * effects[None], -effects[None], _quantiles(cells.code, residual - moved, mass, len(effects))]
         )
-        u = (residual - cells.read(moves)) / scales
+        u = rows.judged_after(moved + cells.read(moves), fit)
         squares = mass * xp.minimum(u**2, cost(u))
         prior = patch.penalty[0] * rows.information.sum() * ((effects + moves) / fit.scale) ** 2
         best = (ops.bin_sums(cells.code, list(squares), len(effects)) + prior).argmin(axis=0)
         move = xp.take_along_axis(moves, best[None], axis=0)[0]
-        move = xp.where(abs(move) > _FAR * fit.scale, move, 0)
-        grids[index], residual = (effects + move).reshape(term.shape), residual - cells.read(move)
+        move = xp.where((abs(move) > _FAR * fit.scale) & weighed, move, 0)
+        grids[index], moved = (effects + move).reshape(term.shape), moved + cells.read(move)
     return fit._replace(grids=tuple(grids))
 
 

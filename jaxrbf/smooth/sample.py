@@ -2,7 +2,7 @@
 
 from itertools import starmap
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -12,6 +12,7 @@ from jaxrbf.runtime.backends import Array, backend, leafwise
 from jaxrbf.runtime.blocks import over_blocks, slices
 from jaxrbf.runtime.threads import in_threads
 from jaxrbf.smooth.distribution import Distribution, describe
+from jaxrbf.smooth.families.family import Family, Observed
 from jaxrbf.smooth.grids import Grid, bin_all
 from jaxrbf.smooth.tables import Places, locate
 from jaxrbf.smooth.terms import Terms
@@ -26,7 +27,8 @@ class Response(NamedTuple):
 
     tied: Float[Array, ""]  # a value that it ignores, or NaN
     least_scale: Float[Array, ""]
-    step: Float[Array, ""]  # its least gap
+    step: Float[Array, ""] | None  # its least gap; None if equal rows are always evidence
+    family: Family | None = None  # unless it is Gaussian
 
 
 class Layout(NamedTuple):
@@ -47,6 +49,7 @@ class Block(NamedTuple):
     mass: Float[Array, "rows"]  # count / prob
     places: Places  # with a leading axis of warps
     cells: tuple = ()  # in each grid
+    observed: Observed | None = None  # under a family. Then `y` is only about the link that each row suggests
 
     def under(self, warp: Int[Array, "terms"] | int) -> Places:
         node, share = self.places
@@ -79,9 +82,10 @@ class Sample(NamedTuple):
     grids: tuple[Grid, ...]  # with their masses
 
 
-def lay_out(rows: Rows, terms: Terms, robust: bool) -> Layout:
+def lay_out(rows: Rows, terms: Terms, robust: bool, family: type[Family] | None) -> Layout:
     ops = backend(rows.y)
-    x, y, count, _ = ops.constant(rows)
+    rows = ops.constant(rows)
+    x, y, count = rows.x, _linked(rows, terms, family), rows.count
     if ops.xp is np and len(slices(*x.shape)) > 1:
         columns = leafwise(
             lambda *parts: np.concatenate(parts), *in_threads(lambda v: describe(v[None], count), [*x.T, y])
@@ -100,7 +104,36 @@ def lay_out(rows: Rows, terms: Terms, robust: bool) -> Layout:
 
     of_x, of_y = (leafwise(itemgetter(part), columns) for part in (slice(-1), -1))
     axes, stranded = terms.each(axis, of_x)
-    return Layout(axes, stranded, *_units(of_y, y, count, robust), tuple(starmap(grid, terms.gridded)))
+    units = _units(of_y, y, count, robust)
+    if family is not None:
+        units = _link_units(rows, terms, family, units[0], robust)
+    return Layout(axes, stranded, *units, tuple(starmap(grid, terms.gridded)))
+
+
+def _observed(rows: Rows) -> Float[Array, "rows"]:
+    """Every family has 1 in its range."""
+    return backend(rows.y).xp.where(rows.count > 0, rows.y, 1)
+
+
+def _linked(rows: Rows, terms: Terms, family: type[Family] | None) -> Float[Array, "rows"]:
+    """What the terms are to add up to."""
+    y = rows.y if family is None else family.linked(_observed(rows), rows.trials)
+    return y - terms.offset(rows.x) if terms.offsets.any() else y
+
+
+def _link_units(
+    rows: Rows, terms: Terms, family: type[Family], median: Array, robust: bool
+) -> tuple[Array, Array, Array, Response]:
+    """A link keeps its own units."""
+    xp, count = backend(median).xp, rows.count.sum()
+    trials = 1 + 0 * count if rows.trials is None else xp.exp(rows.count @ xp.log(rows.trials) / count)
+    binary = xp.asarray(False) if rows.trials is None else (rows.count * abs(rows.trials - 1)).sum() == 0
+    offset = rows.count @ terms.offset(rows.x) / count if terms.offsets.any() else 0
+    link = family.centre(median + offset, rows.count @ rows.y / count, binary)
+    first = family.first(link, trials, count, binary, robust)
+    step = None if family.step is None else family.step + 0 * count
+    limit = 0 * count + xp.finfo(count.dtype).eps ** -0.6
+    return link - offset, 1 + 0 * count, limit, Response(xp.nan + count, first.least / 2, step, first)
 
 
 def _units(of_y: Distribution, y: Array, count: Array, robust: bool) -> tuple[Array, Array, Array, Response]:
@@ -122,16 +155,27 @@ def _units(of_y: Distribution, y: Array, count: Array, robust: bool) -> tuple[Ar
     return centre, spread, limit, Response(tied, least, step)
 
 
-def place(
-    rows: Rows,
-    nodes: Float[Array, "terms warps nodes"],
-    grids: tuple[Grid, ...],
-    centre: Array,
-    spread: Array,
-    limit: Array,
-) -> Block:
-    ops = backend(rows.y)
-    y = ops.xp.where(rows.count > 0, ((rows.y - centre) / spread).clip(-limit, limit), 0)
+class Frame(NamedTuple):
+    """What rows are placed in. y = centre + spread * standard y, which stays within the limit."""
+
+    nodes: Float[Array, "terms warps nodes"]
+    grids: tuple[Grid, ...]
+    centre: Any
+    spread: Any
+    limit: Any
+    family: Family | None
+
+    @classmethod
+    def of(cls, layout: Layout, nodes: Float[Array, "terms warps nodes"]) -> "Frame":
+        return cls(nodes, layout.grids, layout.centre, layout.spread, layout.limit, layout.response.family)
+
+
+def place(rows: Rows, frame: Frame, kinds: Terms) -> Block:
+    ops, (nodes, grids, centre, spread, limit, family) = backend(rows.y), frame
+    y, observed = _linked(rows, kinds, family and type(family)), None
+    y = ops.xp.where(rows.count > 0, ((y - centre) / spread).clip(-limit, limit), 0)
+    if family is not None:
+        observed = Observed(_observed(rows), centre + kinds.offset(rows.x) + 0 * y, rows.trials)
     terms, warps, size = nodes.shape
     node, share = locate(
         nodes.swapaxes(0, 1).reshape(-1, size), ops.xp.tile(rows.x.T, (warps, 1)) if warps > 1 else rows.x.T
@@ -144,22 +188,15 @@ def place(
         rows.count / rows.prob,
         Places(node, share.reshape(shape).clip(-limit, limit) * (rows.count > 0)),
         tuple(grid.cells(rows.x).limited(limit, rows.count > 0) for grid in grids),
+        observed,
     )
 
 
-def place_all(rows: Rows, layout: Layout, nodes: Float[Array, "terms warps nodes"]) -> list[Block]:
+def place_all(rows: Rows, frame: Frame, terms: Terms) -> list[Block]:
     if backend(rows.y).xp is not np:
-        return [place(rows, nodes, layout.grids, layout.centre, layout.spread, layout.limit)]
+        return [place(rows, frame, terms)]
     return in_threads(
-        lambda part: place(
-            leafwise(lambda leaf: leaf[part], rows),
-            nodes,
-            layout.grids,
-            layout.centre,
-            layout.spread,
-            layout.limit,
-        ),
-        slices(*rows.x.shape),
+        lambda part: place(leafwise(itemgetter(part), rows), frame, terms), slices(*rows.x.shape)
     )
 
 

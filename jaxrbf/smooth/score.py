@@ -8,8 +8,10 @@ import math
 
 from jaxtyping import Float
 
+from jaxrbf.data.problem import Rows
 from jaxrbf.robust.losses import TUKEY, normal_mean, stiffness
 from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.families.family import Family, Observed
 from jaxrbf.smooth.scale import scale_step, scale_sums
 
 _SLOPE = TUKEY.tuning**2 / (3 * stiffness(TUKEY, TUKEY.tuning))
@@ -25,6 +27,20 @@ def robust_square(
     logs = _log_scale(errors, weight) if scales is None else xp.log(scales)
     loss = TUKEY.rho(errors * xp.exp(-logs), TUKEY.tuning)
     return xp.exp(weight @ (2 * logs + _SLOPE * (loss - _MEAN_LOSS)))
+
+
+def likelihood_score(
+    family: Family, rows: Rows, link: Float[Array, "rows"], known: Array, weight: Array, loss: str
+) -> Float[Array, ""]:
+    """exp(mean of -2 log likelihood), up to a factor: for a Gaussian that would be the mean squared error.
+
+    Under a robust loss no row's deviance counts for more than Tukey's bound, nor does one that is not `known`.
+    """
+    xp, family = backend(link).xp, family.held(loss)
+    observed = Observed(xp.where(rows.count > 0, rows.y, 1), 0, rows.trials)
+    judged, most = family.judge(observed, link), TUKEY.tuning**2
+    square = judged.deviate**2 if loss == "squared" else most * -xp.expm1(-(judged.deviate**2) / most)
+    return xp.exp(weight @ (xp.where(known, square, most) + family.cost(observed, judged)) / weight.sum())
 
 
 def _log_scale(errors: Float[Array, "rows"], weight: Float[Array, "rows"]) -> Float[Array, ""]:

@@ -1,7 +1,7 @@
 """Choosing the smoothness: a survey of the rows, from which each term takes its likeliest shape."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxtyping import Float
 
@@ -26,7 +26,7 @@ class Survey(NamedTuple):
     beside: Float[Array, "terms warps nodes"]
     curvature: Float[Array, ""]
     square: Float[Array, ""]  # the variance of the sum of the scores
-    sizes: Float[Array, "2 classes"]  # of the residuals
+    sizes: Float[Array, "2 classes"]  # of the residuals; or what a family asks for
     grids: tuple[Array, ...]  # of the scores
 
 
@@ -49,9 +49,17 @@ def survey(rows: Weighing, fit: Tables, loss: str, tied: Array) -> Survey:
     most = xp.sqrt(left) * xp.sqrt(second)
     beside = xp.clip(first - second, -most, most)
     tables = shared(*binned[:2]), shared(*binned[2:]), left + shifted(second), beside
-    sums = ops.sums(rows.curvature(loss, fit.tuning), rows.score**2 / xp.where(count > 0, count, 1))
+    curvature, family = rows.curvature(loss, fit.tuning), fit.family
+    known = family is not None and family.is_known(loss)
+    sums = ops.sums(
+        curvature, fit.scale**2 * curvature if known else rows.score**2 / xp.where(count > 0, count, 1)
+    )
     by_warp = (table.reshape(-1, terms, nodes).swapaxes(0, 1) for table in tables)
-    sizes = histogram(rows.judged, count * (rows.block.y != tied))
+    if family is None:
+        sizes = histogram(rows.judged, count * (rows.block.y != tied))
+    else:
+        observed: Any = rows.block.observed
+        sizes = family.surveyed(observed, rows.more.link, count)
     return Survey._make([*by_warp, *sums, sizes, rows.gridded_scores(fit)])
 
 

@@ -24,7 +24,18 @@ class _Starts(NamedTuple):
 
 
 def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Array, tuple[Array, ...], Float[Array, ""]]:
-    """The curves under each term's last warp, the grids and the scale. Large grids stay at 0."""
+    """The curves under each term's last warp, the grids and the scale. Large grids stay at 0.
+
+    Under a family it fits the links that the rows suggest. Single labels suggest none.
+    """
+    ops, family = backend(sample.count), sample.response.family
+    if family is None:
+        return _fitted(sample, terms, robust)
+    flat = 0 * sample.density[:, 0], tuple(grid.values for grid in sample.grids), family.least
+    return ops.cond(family.binary, lambda: flat, lambda: _fitted(sample, terms, robust))
+
+
+def _fitted(sample: Sample, terms: Terms, robust: bool) -> tuple[Array, tuple[Array, ...], Float[Array, ""]]:
     ops, block = backend(sample.count), sample.pilot
     xp, dtype, last = ops.xp, block.y.dtype, np.full(len(terms), -1)
     density = under(sample.density, last)

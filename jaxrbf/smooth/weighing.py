@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 from jaxrbf.robust.losses import LOSSES
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.runtime.blocks import over_blocks
+from jaxrbf.smooth.families.family import Family, Judged, Moments
 from jaxrbf.smooth.grids import bin_all, read_all
 from jaxrbf.smooth.sample import Block, Sample
 from jaxrbf.smooth.tables import Places
@@ -30,6 +31,7 @@ class Tables(NamedTuple):
     warp: Int[Array, "terms"]
     tuning: Float[Array, ""]
     grids: tuple[Array, ...] = ()
+    family: Family | None = None
 
 
 class Weighing(NamedTuple):
@@ -44,6 +46,7 @@ class Weighing(NamedTuple):
     information: Float[Array, "rows"]  # about mass / noise^2
     weight: Float[Array, "rows"]  # psi(u) / u
     score: Float[Array, "rows"]  # information x weight x residual
+    more: Any = None
 
     def forgiving(self, doubt: Float[Array, "rows"], slack: Any, loss: str, tuning: Array) -> "Weighing":
         """With a rejected row judged by its studentised residual, since the fit may only be guessing there.
@@ -59,11 +62,56 @@ class Weighing(NamedTuple):
     def psi(self) -> Float[Array, "rows"]:
         return self.weight * self.judged
 
+    @property
+    def distance(self) -> Float[Array, "rows"]:
+        """From the fit, such that over its noise it is about normal."""
+        return self.residual
+
+    def judged_after(self, moves: Float[Array, "moves rows"], fit: Tables) -> Float[Array, "moves rows"]:
+        """If the fit rose by so much."""
+        return (self.residual - moves) / (fit.scale * self.noise + self.slack)
+
     def gridded_scores(self, fit: Tables) -> tuple[Array, ...]:
         return bin_all(self.block.cells, fit.grids, self.score)
 
     def curvature(self, loss: str, tuning: Array) -> Float[Array, "rows"]:
         return self.information * LOSSES[loss].curvature(self.judged, tuning)
+
+
+class Linked(NamedTuple):
+    family: Family
+    link: Float[Array, "rows"]
+    judged: Judged
+    moments: Moments
+    distance: Float[Array, "rows"]
+
+
+class FamilyWeighing(Weighing):
+    """The residual is the working one, corrected and scaled so that its slope in the fit is -1 on average.
+
+    Its noise and the information are relative to the scale. `more` is a `Linked`.
+    """
+
+    def forgiving(self, doubt: Float[Array, "rows"], slack: Any, loss: str, tuning: Array) -> "Weighing":
+        judged = super().forgiving(doubt, slack, loss, tuning).judged
+        weight = self.more.family.weight(judged, self.more.judged, loss, tuning)
+        return self._replace(judged=judged, weight=weight, score=self.information * weight * self.residual)
+
+    @property
+    def psi(self) -> Float[Array, "rows"]:
+        return self.weight * self.residual / self.noise
+
+    @property
+    def distance(self) -> Float[Array, "rows"]:
+        return self.more.distance
+
+    def judged_after(self, moves: Float[Array, "moves rows"], fit: Tables) -> Float[Array, "moves rows"]:
+        deviate = self.more.family.judge(self.block.observed, self.more.link + moves).deviate
+        return deviate / (1 + self.slack / (fit.scale * self.noise))
+
+    def curvature(self, loss: str, tuning: Array) -> Float[Array, "rows"]:
+        """Its mean, shared out by the weights."""
+        return self.information * self.weight
 
 
 def noise_and_slack(places: Places, log_noise: Array, limits: Array, slack: Array) -> tuple[Array, Array]:
@@ -80,6 +128,8 @@ def weigh(block: Block, fit: Tables, loss: str) -> Weighing:
     ops, places = backend(block.y), block.under(fit.warp)
     components = places.each(fit.curves)
     fitted = read_all(block.cells, fit.grids, components.sum(axis=0))
+    if fit.family is not None:
+        return _under_family(block, places, components, fitted, fit, fit.family.held(loss), loss)
     residual = block.y - fitted
 
     def uneven() -> tuple[Array, ...]:
@@ -104,6 +154,30 @@ def weigh(block: Block, fit: Tables, loss: str) -> Weighing:
         information,
         weight,
         information * weight * residual,
+    )
+
+
+def _under_family(
+    block: Block, places: Places, components: Array, fitted: Array, fit: Tables, family: Family, loss: str
+) -> Weighing:
+    observed: Any = block.observed
+    ops, link = backend(fitted), fitted + observed.offset
+    judged, moments = family.judge(observed, link), family.corrections(link)
+    xp, (deviate, working, variance) = ops.xp, judged
+    size = xp.sqrt(variance)
+    distance = deviate * size
+
+    def slackened() -> tuple[Array, Array]:
+        slack = xp.maximum(places.within().each(fit.slack), 0).sum(axis=0)
+        return slack, distance / (size + slack)
+
+    slack, deviate = ops.cond(fit.uneven, slackened, lambda: (xp.zeros_like(size), deviate))
+    weight = family.weight(deviate, judged, loss, fit.tuning)
+    working = working + family.pull(observed, link, judged) - moments.shift * variance / (1 + variance)
+    residual, information = working * moments.gain, block.mass * moments.share * fit.scale**2 / variance
+    own = residual, size / fit.scale, slack, deviate, information, weight, information * weight * residual
+    return FamilyWeighing(
+        block, places, components, fitted, *own, Linked(family, link, judged, moments, distance)
     )
 
 

@@ -60,7 +60,9 @@ def deviations(problem: Problem) -> np.ndarray:
 def backend_for(problem: Problem, rows: int = FEW_ROWS) -> str:
     """On a CPU, NumPy is the quicker beyond so many rows."""
     in_numpy = "numpy" in method(problem.options.method).backends and problem.size > rows
-    concrete = all(isinstance(part, np.ndarray) for part in problem.rows) and not is_traced(problem.controls)
+    concrete = all(isinstance(part, np.ndarray | None) for part in problem.rows) and not is_traced(
+        problem.controls
+    )
     return "numpy" if in_numpy and concrete and not has_accelerator() else "jax"
 
 

@@ -57,7 +57,7 @@ def choose_bandwidth(problem: Problem, how: str, backend: str) -> tuple[Problem,
     if chosen.automatic and solution.curves.repeats > 1:
         loose = _merged(loose)
     loose = loose if backend == "numpy" else loose.padded(chosen.padded_size(problem.size))
-    if chosen.automatic:
+    if chosen.automatic and problem.options.is_gaussian:
         scales = np.asarray(solution.curves.row_scales(loose.rows.x, solution.scale), loose.rows.y.dtype)
     folds = split(loose, "auto")._replace(scales=scales)
     if how == "gradient":
@@ -67,7 +67,7 @@ def choose_bandwidth(problem: Problem, how: str, backend: str) -> tuple[Problem,
 
 def _merged(problem: Problem) -> Problem:
     """With the first of equal rows standing for all, since copies would predict one another."""
-    x, y, count, prob = map(np.asarray, problem.rows)
+    x, y, count, prob = map(np.asarray, problem.rows[:4])
     _, first, same = np.unique(np.c_[x, y, prob], axis=0, return_index=True, return_inverse=True)
     merged = np.bincount(first[same.ravel()], count, len(count)).astype(count.dtype)
     return replace(problem, rows=problem.rows._replace(count=merged))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jaxrbf.data.inputs import Problem, as_array, prepare
 from jaxrbf.data.options import Options
-from jaxrbf.data.problem import Controls, Curves, Refits, Rows, Settings, Solution
+from jaxrbf.data.problem import Controls, Refits, Rows, Settings, Solution
 from jaxrbf.runtime.backends import Array
 from jaxrbf.smooth import driver, fit, held_out, score
 
@@ -17,7 +17,7 @@ Solve = Callable[[Rows, Array, Controls, Settings], Solution]  # with None for a
 class Method(NamedTuple):
     solve: Solve  # pure, for use under `jit`
     run: Callable[[Problem, Array, str], Solution]  # from Python, on a backend
-    on_host: Callable[[Any], Curves]  # a solution's curves, for NumPy's points
+    on_host: Callable[[Any], Any]  # a solution's curves, for NumPy's points
     refit: Callable[[Rows, Array, Array, Controls, Settings], Refits] | None  # with each fold's counts second
     held_out: Callable[[Rows, Solution, Controls, Settings], Array]  # by a Newton step; pure
     held_out_on_host: Callable[[Problem, Solution], Array]

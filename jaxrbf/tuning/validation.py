@@ -1,6 +1,6 @@
 """Cross-validation of one candidate, for either method."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from jaxrbf.data.inputs import Problem
 from jaxrbf.data.problem import Controls, Rows, Settings
 from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.score import likelihood_score
 from jaxrbf.tuning.methods import method
 
 
@@ -29,13 +30,14 @@ def validate(
     """Predict each row from a fit without its fold, and score the errors. It is pure, for use under `jit`."""
     from jaxrbf.tuning.refitting import refitted  # which imports JAX
 
+    chosen, family = method(settings.method), None
+    if folds.numbers is None or settings.family != "gaussian":
+        family = (solution := chosen.solve(rows, bandwidth, controls, settings)).curves.family
     if folds.numbers is not None:
         predictions, unsettled = refitted(bandwidth, rows, folds.label, folds.numbers, controls, settings)
     else:
-        chosen = method(settings.method)
-        solution = chosen.solve(rows, bandwidth, controls, settings)
         predictions, unsettled = chosen.held_out(rows, solution, controls, settings), ~solution.converged
-    return _scored(predictions, unsettled, rows, folds, settings.method, settings.loss)
+    return _scored(predictions, unsettled, rows, folds, settings.method, settings.loss, family)
 
 
 def validate_in_numpy(problem: Problem, bandwidth: Float[np.ndarray, "terms"], folds: Folds) -> Validation:
@@ -44,13 +46,21 @@ def validate_in_numpy(problem: Problem, bandwidth: Float[np.ndarray, "terms"], f
     solution = chosen.run(problem, bandwidth, "numpy")
     predictions = chosen.held_out_on_host(problem, solution)
     with np.errstate(over="ignore"):
-        return _scored(predictions, ~solution.converged, problem.rows, folds, options.method, options.loss)
+        return _scored(
+            predictions,
+            ~solution.converged,
+            problem.rows,
+            folds,
+            options.method,
+            options.loss,
+            solution.curves.family,
+        )
 
 
 def _scored(
-    predictions: Array, unsettled: Array, rows: Rows, folds: Folds, name: str, loss: str
+    predictions: Array, unsettled: Array, rows: Rows, folds: Folds, name: str, loss: str, family: Any
 ) -> Validation:
-    """The mean squared error for squared loss, and else its robust match.
+    """The mean squared error for squared loss, and else its robust match; or a family's own score.
 
     A row that cannot be predicted makes it infinite. One whose Newton step is unsafe is a gross error.
     """
@@ -58,7 +68,10 @@ def _scored(
     weight = xp.where(folds.label < 0, 0, rows.count / rows.prob)
     gross = xp.finfo(predictions.dtype).max ** 0.45
     errors = xp.where(known, rows.y - xp.where(known, predictions, 0), gross * (weight > 0))
-    if loss == "squared":
+    if family is not None:
+        score = likelihood_score(family, rows, xp.where(known, predictions, 0), known, weight, loss)
+        predictions, bad = family.mean(predictions), xp.isnan(predictions)
+    elif loss == "squared":
         score, bad = weight @ errors**2 / weight.sum(), ~known
     else:
         score = method(name).robust_square(errors.clip(-gross, gross), weight, folds.scales)

@@ -13,15 +13,18 @@ from jaxrbf.data.inputs import Problem
 from jaxrbf.data.problem import Rows
 from jaxrbf.runtime.backends import leafwise
 from jaxrbf.smooth.absorbed import Absorbed
-from jaxrbf.smooth.curves import shape_of, tables_of
-from jaxrbf.smooth.grids import Grid
+from jaxrbf.smooth.curves import frame_of, shape_of, tables_of, unit_of
+from jaxrbf.smooth.far_rows import without_far_rows
+from jaxrbf.smooth.grids import Grid, bin_all
 from jaxrbf.smooth.inference.sums import Weighed, row_sums, weighed
 from jaxrbf.smooth.joint import Joint, Patch, with_constant
+from jaxrbf.smooth.sample import place
 from jaxrbf.smooth.tables import Basis
 from jaxrbf.smooth.terms import Terms, terms_of
 from jaxrbf.smooth.terms.gridded import Gridded
 
 _RIDGE = 1e-10  # where rows say nothing about a function, its band is wide and not undefined
+_MANY = 1e9  # degrees of freedom, for a variance that is known
 _CHOSEN = 1.4  # a curve's degrees of freedom count this much, for its smoothness was chosen to fit
 
 
@@ -32,11 +35,10 @@ class Linearised:
         self.settings, stiffness = problem.settings(bandwidth_given=False), float(problem.controls.stiffness)
         solution = leafwise(lambda leaf: leaf.astype(float) if leaf.dtype.kind == "f" else leaf, solution)
         self.terms, self.loss, self._curves = terms_of(self.settings), self.settings.loss, solution.curves
-        self.table, self.scale, self.edf = solution.curves.table, float(solution.scale), solution.edf
-        self.fit = tables_of(solution, float(problem.controls.tuning))
-        (x, y, count, prob), repeats = problem.rows, solution.curves.repeats
-        with np.errstate(over="ignore"):
-            self.rows = Rows(x, (y - solution.intercept) / self.scale, count / repeats, prob)
+        self.table, self.scale, self.edf = solution.curves.table, float(unit_of(solution)), solution.edf
+        self.fit = tables_of(solution, self.terms, float(problem.controls.tuning))
+        self._frame, repeats = frame_of(solution, 1e100), solution.curves.repeats
+        self.rows = problem.rows._replace(count=problem.rows.count / repeats)
         self._copies = _copies(problem.rows, float(repeats))
         basis, patches = (
             _loose_basis(self.terms, solution),
@@ -46,7 +48,7 @@ class Linearised:
             basis._replace(penalty=stiffness * basis.penalty),
             tuple(term.loosened(own) for (_, term), own in patches),
         )
-        self.sums = sums = row_sums(self.weighed, len(y), self.joint, self.fit, self.loss)
+        self.sums = sums = row_sums(self.weighed, len(self.rows.y), self.joint, self.fit, self.loss)
 
         # Each row's own psi' and psi^2 are noisy, so their means are shared out by the smoother w.
         count, weight = sums.means[0], sums.normal.gram[0, 0]
@@ -54,6 +56,8 @@ class Linearised:
         self.residual_df = max(count - 1 - float(self.edf @ np.where(is_smooth, _CHOSEN, 1)), 1)
         self.curvature = max(sums.curvature / weight, 0.3 * stiffness)
         self.variance = sums.square / weight / self.curvature**2 * count / self.residual_df
+        if self.fit.family is not None and self.fit.family.is_known(self.loss):
+            self.variance, self.residual_df = 1.0, _MANY
         self.excess = sums.meat.gram[0, 0] / weight  # of a row's variance over what its weight implies
         self.penalty = sums.information * (self.joint.penalty / self.curvature + _RIDGE)
         self.floor = (
@@ -63,7 +67,9 @@ class Linearised:
 
     def weighed(self, part: slice) -> Weighed:
         own = leafwise(lambda leaf: leaf[part].astype(float), self.rows)
-        return weighed(own, self._copies[part], self._curves, self.fit, self.loss)
+        with np.errstate(over="ignore"):
+            block = without_far_rows(place(own, self._frame, self.terms), self._curves.trusted)
+            return weighed(block, self._copies[part] / own.prob, self.fit, self.loss)
 
     def gridded(self) -> Iterator[tuple[tuple[int, Gridded], Patch, slice, Grid]]:
         """Each term that has a grid, with its coefficients' places."""
@@ -82,6 +88,11 @@ class Linearised:
     def reduced(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The dense coefficients' Gram matrix, meat and target, with the levels eliminated."""
         normal, meat, size = self.sums.normal, self.sums.meat, self.joint.dense
+        if (taken := self._taken_by_nuisance()) is not None:
+            normal, meat = (
+                normal._replace(gram=normal.gram - taken),
+                meat._replace(gram=meat.gram - self.excess * taken),
+            )
         if meat.levels is None:
             return normal.gram, meat.gram, self.target
         loadings = self.loadings
@@ -91,6 +102,20 @@ class Linearised:
             meat.gram - meat.cross.T @ loadings + loadings.T @ (own - meat.cross),
             self.target[:size] - self.target[size:] @ loadings,
         )
+
+    def _taken_by_nuisance(self) -> np.ndarray | None:
+        """Of the dense information, by another estimate of the family's. Levels are left out of that."""
+        if (
+            self.fit.family is None
+            or self.fit.family.nuisance(np.zeros(1)) is None
+            or self.sums.normal.levels
+        ):
+            return None
+        rows, weight, _ = self.weighed(slice(None))
+        change: Any = self.fit.family.nuisance(rows.more.link)
+        bins = rows.places.bin(self.table.nodes.shape[1], weight * change)
+        cross = self.joint.project(bins, bin_all(rows.block.cells, self.fit.grids, weight * change))
+        return np.outer(cross, cross) / (weight @ change**2)
 
 
 def _copies(rows: Rows, repeats: float) -> np.ndarray:

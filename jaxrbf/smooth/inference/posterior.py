@@ -12,7 +12,7 @@ from jaxrbf.smooth.inference.dependence import inflation
 from jaxrbf.smooth.inference.gridded import OfLevels, OfProducts
 from jaxrbf.smooth.inference.levels import variance_ratios
 from jaxrbf.smooth.inference.linearised import Linearised
-from jaxrbf.smooth.inference.shape import departure
+from jaxrbf.smooth.inference.shape import DEVIATES, departure
 from jaxrbf.smooth.inference.significance import independent_squares, levels_p_value, p_value, tested
 from jaxrbf.smooth.inference.uncertainty import Uncertainty, spans
 from jaxrbf.smooth.pilot import FEW_ROWS
@@ -23,7 +23,7 @@ _BIAS_FACTOR = 2.5  # the rougher fit restores only a part of what smoothing tak
 
 @one_blas_thread()
 def infer(problem: Problem, solution: Any, u: np.ndarray) -> Uncertainty:
-    """`u` is each row's residual in its own scale."""
+    """`u` is each row's residual in its own scale, or under a family a normal deviate with its chance."""
     model, u = Linearised(problem, solution), u.clip(-1e6, 1e6)
     terms, basis, rows, sums, variance = (
         model.terms,
@@ -39,8 +39,14 @@ def infer(problem: Problem, solution: Any, u: np.ndarray) -> Uncertainty:
     widening, noisy_levels = _noisy_levels(model, u, gram, columns)
     meat, prior = variance * (meat + noisy_levels * model.excess), variance * penalty * model.excess
     correlation, inflated = np.zeros(len(terms)), np.ones(len(terms))
-    if len(u) <= FEW_ROWS or hinted(sums.binned, sums.score_square):
-        psi = u * LOSSES[model.loss].weight(u, model.fit.tuning)
+    family = model.fit.family
+    classical, continuous = family is not None and model.loss == "squared", family is None or family.step == 0
+    if not classical and (len(u) <= FEW_ROWS or hinted(sums.binned, sums.score_square)):
+        psi = (
+            model.weighed(slice(None)).rows.psi
+            if family
+            else u * LOSSES[model.loss].weight(u, model.fit.tuning)
+        )
         correlation, inflated = inflation(rows.x, psi, rows.count, terms.ordered_only(solution.edf, len(u)))
     estimate, loose = inverse @ target, np.linalg.solve(gram + np.diag(_LOOSENING * penalty), target)
 
@@ -81,11 +87,13 @@ def infer(problem: Problem, solution: Any, u: np.ndarray) -> Uncertainty:
         bias=_BIAS_FACTOR
         * np.abs(centred.tables(loose[: len(owner)], len(terms)) - model.fit.curves)
         * is_smooth,
-        scale=float(solution.scale),
+        scale=model.scale,
         p_values=p_values,
         residual_df=np.asarray(model.residual_df),
         correlation=correlation,
-        departure=departure(u, rows.count, rows.count / rows.prob, model.residual_df),
+        departure=departure(u, rows.count, rows.count / rows.prob, model.residual_df)
+        if continuous
+        else 0 * DEVIATES,
         widening=widening,
         grids=model.table.grids,
         doubts=doubts,
@@ -132,7 +140,7 @@ def _noisy_levels(
     """The log of the factor on each level's noise, and what that adds to the variance of the scores."""
     widening, added, rows = np.zeros(model.table.nodes.shape), np.zeros_like(gram), model.rows
     for index, (term, span) in enumerate(zip(model.terms, columns, strict=True)):
-        if term.has_levels and term.width > 1:
+        if term.has_levels and term.width > 1 and model.fit.family is None:
             ratios = variance_ratios(rows.x[:, index].astype(np.intp), u, rows.count)
             sums = np.c_[gram[:, 0] - gram[:, span].sum(axis=1), gram[:, span]]  # over each level's rows
             added += sums * ((ratios - 1) / np.maximum(sums[0], 1e-9)) @ sums.T

@@ -8,16 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxrbf.data.problem import Rows
 from jaxrbf.runtime.backends import leafwise
 from jaxrbf.runtime.blocks import slices
 from jaxrbf.runtime.threads import in_threads
 from jaxrbf.smooth import pairs
-from jaxrbf.smooth.curves import Curves
-from jaxrbf.smooth.far_rows import without_far_rows
 from jaxrbf.smooth.grids import bin_all
 from jaxrbf.smooth.joint import Joint
-from jaxrbf.smooth.sample import place
+from jaxrbf.smooth.sample import Block
 from jaxrbf.smooth.system import Design, Normal
 from jaxrbf.smooth.weighing import Tables, Weighing, evened, weigh
 
@@ -42,18 +39,19 @@ class Sums(NamedTuple):
     square: float  # i psi^2
 
 
-def weighed(rows: Rows, copies: np.ndarray, curves: Curves, fit: Tables, loss: str) -> Weighed:
-    """`rows.y` is in scales. `copies` is how often each row stands in the data, in units of the count."""
-    block = place(rows, curves.table.nodes[:, None], curves.table.grids, 0, 1, 1e100)
-    with np.errstate(over="ignore"):
-        own = weigh(without_far_rows(block, curves.trusted), fit, loss)
-    return Weighed(own, own.information * own.weight, copies / rows.prob * own.noise**2 * evened(own.noise))
+def weighed(block: Block, copies: np.ndarray, fit: Tables, loss: str) -> Weighed:
+    """`copies` is how often each row stands in the data, in units of the count, over its chance to be seen."""
+    own = weigh(block, fit, loss)
+    excess = copies * own.noise**2 * evened(own.noise) if fit.family is None else copies
+    return Weighed(own, own.information * own.weight, excess)
 
 
 def row_sums(part_of: Callable[[slice], Weighed], size: int, joint: Joint, fit: Tables, loss: str) -> Sums:
     def of_part(part: slice) -> Sums:
         rows, weight, excess = part_of(part)
-        places, (_, count, _, _, cells), nodes = rows.places, rows.block, fit.curves.shape[1]
+        places, count, cells, nodes = rows.places, rows.block.count, rows.block.cells, fit.curves.shape[1]
+
+        share = 1 if fit.family is None else rows.more.moments.share
 
         def project(values: np.ndarray) -> np.ndarray:
             return joint.project(places.bin(nodes, values), bin_all(cells, fit.grids, values))
@@ -72,7 +70,7 @@ def row_sums(part_of: Callable[[slice], Weighed], size: int, joint: Joint, fit: 
             score_square=rows.score**2 @ (1 / np.where(count > 0, count, 1)),
             information=rows.information.sum(),
             curvature=rows.curvature(loss, fit.tuning).sum(),
-            square=rows.information @ (rows.weight * rows.residual / rows.noise) ** 2,
+            square=rows.information * share @ (rows.weight * rows.residual / rows.noise) ** 2,
         )
 
     parts = [slice(None)] if joint.patches else slices(size, 1, pairs.BLOCK_ROWS)  # levels need all at once

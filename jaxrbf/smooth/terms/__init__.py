@@ -18,6 +18,7 @@ from jaxrbf.smooth.terms.gridded import Gridded, Hidden
 from jaxrbf.smooth.terms.interaction import Interaction
 from jaxrbf.smooth.terms.line import Line
 from jaxrbf.smooth.terms.monotone import Decreasing, Increasing
+from jaxrbf.smooth.terms.offset import Offset
 from jaxrbf.smooth.terms.random import LargeFactor, Random
 from jaxrbf.smooth.terms.term import Term
 
@@ -30,6 +31,7 @@ KINDS: dict[str, type[Term]] = {
     "decreasing": Decreasing,
     "random": Random,
     "interaction": Interaction,
+    "offset": Offset,
 }
 _DEGREES, _WARPS = (1, 2), (0.0, 0.6)  # the automatic candidates
 
@@ -50,6 +52,14 @@ class Terms(tuple[Term, ...]):
     @cached_property
     def directions(self) -> np.ndarray:
         return np.array([term.direction for term in self], np.int32)
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return np.array([isinstance(term, Offset) for term in self])
+
+    def offset(self, x: Array) -> Array:
+        """The sum of each row's offsets."""
+        return sum(x[:, j] for j in np.flatnonzero(self.offsets).tolist())
 
     def ordered_only(self, freedom: Array, rows: Array) -> Array:
         """Degrees of freedom for the errors' correlation. Levels have no neighbours, and take all."""

@@ -1,0 +1,123 @@
+"""What a fit under a family says about its own rows."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, ndtri
+
+from jaxrbf.additive.findings import neighbours, shared_code
+from jaxrbf.additive.training import Statistics, Training
+from jaxrbf.robust.losses import LOSSES
+from jaxrbf.robust.outliers import CUTOFF
+from jaxrbf.runtime.blocks import by_blocks
+from jaxrbf.smooth.families.family import Family, Judged, Observed
+
+_EXACT = 7.5  # deviates, beyond which a tail's chance is lost in rounding
+_FALSE_ALARMS = 0.007  # the most of the right labels that are expected to be listed
+_NULL_STEPS = 6
+_SEPARATED = 12.0  # the link of a typical row
+
+
+class FamilyTraining(Training):
+    @cached_property
+    def link_residuals(self) -> np.ndarray:
+        """The deviance residuals, in about the link's units."""
+        return self._judged.deviate * np.sqrt(self._judged.variance)
+
+    @cached_property
+    def scaled(self) -> np.ndarray:
+        """The normal deviate that is as rare, with half the chance of a count's own value."""
+        below, above = self._family.tails(self._observed, self.link)
+        rarer = (1 - abs(below - above)) / 2
+        size, deviate = -ndtri(np.maximum(rarer, ndtr(-_EXACT - 0.1))), abs(self._judged.deviate)
+        size = np.where(size > _EXACT, np.maximum(size, deviate), size)
+        if self._family.flips > 0:
+            size *= CUTOFF / min(-ndtri(self._unlikely / 2), CUTOFF)
+        return np.copysign(size, below - above) / self._slackened
+
+    @cached_property
+    def mislabelled(self) -> np.ndarray:
+        """The chance that each label is wrong."""
+        flips, other = self._family.flips, self._family.mean(np.where(self.y > 0, -self.link, self.link))
+        return flips * other / np.maximum(flips * other + (1 - flips) * (1 - other), 1e-300)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        facts = self.model.facts
+        if self._family.binary:
+            return 1 - self.mislabelled
+        return self._family.weight(
+            self._judged.deviate / self._slackened, self._judged, facts.loss, facts.tuning
+        )
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        deviance, null = self._deviance(self.link), self._deviance(self._null_link())
+        listed, findings = self.flagged(), list[str]()
+        if not self._family.binary:
+            findings += shared_code(self.model, self.observed, listed)
+        elif np.all((self.link > 0) == (self.y > 0)) and np.median(abs(self.link)) > _SEPARATED:
+            findings.append("The labels are separated, so only a weak prior bounds the size of the effects.")
+        findings += neighbours(self.model, self.covariates, listed)
+        above = int((self.scaled[listed] > 0).sum())
+        return Statistics(
+            deviance, 1 - deviance / null if null > 1e-9 else np.nan, int(listed.sum()), above, findings
+        )
+
+    def table(self, rows: Any = slice(None)) -> pd.DataFrame:
+        table = super().table(rows)
+        return table.assign(mislabelled=self.mislabelled[rows]) if self._family.binary else table
+
+    @property
+    def _family(self) -> Family:
+        assert self.model.family is not None
+        return self.model.family
+
+    @cached_property
+    def _observed(self) -> Observed:
+        trials = self.problem.rows.trials
+        return Observed(self.y, 0, None if trials is None else trials.astype(float))
+
+    @cached_property
+    def _judged(self) -> Judged:
+        return self._family.judge(self._observed, self.link)
+
+    @cached_property
+    def _slackened(self) -> np.ndarray:
+        slack = by_blocks(lambda x: self.model.curves.row_scales(x, 0.0), self.problem.rows.x)
+        return 1 + slack / np.sqrt(self._judged.variance)
+
+    @property
+    def _unlikely(self) -> float:
+        """A label with less chance than this is listed: it is probably wrong, and few right ones are as rare."""
+        rarer, count = self._family.mean(-abs(self.link)), self._count
+        order = np.argsort(rarer)
+        few = np.searchsorted(np.cumsum((rarer * count)[order]), _FALSE_ALARMS * count.sum())
+        flips = float(self._family.flips)
+        return flips if few == len(order) else min(flips, rarer[order[few]])
+
+    def _deviance(self, link: np.ndarray) -> float:
+        facts, family = self.model.facts, self._family.held(self.model.facts.loss)
+        if facts.loss == "squared" or family.binary:
+            return float(self._count @ family.deviance(self._observed, link))
+        return float(
+            self._count @ LOSSES[facts.loss].rho(family.judge(self._observed, link).deviate, facts.tuning)
+        )
+
+    def _null_link(self) -> np.ndarray:
+        """Of a constant with the offsets, under this fit's weights."""
+        family, offsets = (
+            self._family.held(self.model.facts.loss),
+            [p.kind == "offset" for p in self.model.terms],
+        )
+        mass = self._count if family.binary else self._count * self.weights
+        link = self.components[:, offsets].sum(axis=1)
+        link += family.linked(np.average(self.y, weights=mass), 1e6) - np.log(
+            np.average(np.exp(link), weights=mass)
+        )
+        for _ in range(_NULL_STEPS):
+            _, working, variance = family.judge(self._observed, link)
+            link += np.clip(np.average(working, weights=mass / variance), -2, 2)
+        return link

@@ -1,0 +1,226 @@
+"""What the solver may ask of a family. The answers here are those of one with a log link.
+
+A row is weighed by its deviance residual. That trims a skewed response unevenly, so the weighted residual's
+mean under the model is taken off, and the fit estimates the mean (Cantoni and Ronchetti 2001).
+"""
+
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxrbf.robust.losses import LOSSES, TUKEY
+from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.tables import Places
+
+LOGS = np.linspace(-9, 13, 45)  # of the means at which moments are tabulated
+_PSEUDO_ROWS = (0.25, 1e-7)  # that keep every estimate finite: under a robust loss, and under the classical
+_LONGEST = 1.5  # step of a row's link
+_DISPERSED = 2.5  # standard errors
+
+
+class Observed(NamedTuple):
+    y: Float[Array, "rows"]
+    offset: Float[Array, "rows"]  # the link is this plus the terms
+    trials: Any  # None, unless y is a share
+
+
+class Judged(NamedTuple):
+    deviate: Float[Array, "rows"]  # the deviance residual
+    working: Float[Array, "rows"]  # (y - mean) / (d mean / d link)
+    variance: Float[Array, "rows"]  # of that
+
+
+class Moments(NamedTuple):
+    """With r the Pearson residual, w the weight, psi = w (r - E[w r] / E[w]), and q as in `Family.spread`."""
+
+    shift: Array  # of the working residual, in units of v / (1 + v) where v is its variance
+    gain: Array  # E[w] / E[psi r]
+    share: Array  # of the information that the weights leave, over E[w]
+    usual: Array  # the weighted mean of q
+    slope: Array  # of the weighted q in the relative variance, over E[w]
+
+
+class Parameters(NamedTuple):
+    least: Float[Array, ""]  # a typical row's noise on the link's scale, with no dispersion
+    trials: Float[Array, ""]  # of a typical row
+    nudge: Float[Array, ""]  # pseudo-data in each row
+    binary: Bool[Array, ""]  # every row is one label
+    free: Bool[Array, ""]  # the dispersion is being estimated
+    dispersion: Float[Array, ""]  # the variance that it adds on the link's scale
+    flips: Float[Array, ""]  # the chance that a label is wrong
+    moments: Float[Array, "5 nodes"]
+
+
+class Family(Parameters):
+    tested: ClassVar[bool] = False  # it has no dispersion unless the rows show one
+    step: ClassVar[float | None] = 0.0  # of its lattice; None if equal rows are always evidence
+    nodes: ClassVar[int] = 1  # of its moments
+
+    @staticmethod
+    def linked(y: Array, trials: Any) -> Array:
+        """About the link at which y is the mean."""
+        return backend(y).xp.log(y)
+
+    @staticmethod
+    def mean(link: Array) -> Array:
+        return backend(link).xp.exp(link)
+
+    @staticmethod
+    def least_noise(link: Array, trials: Array) -> Array:
+        return 0 * link + np.finfo(link.dtype).eps ** 0.6
+
+    @classmethod
+    def centre(cls, median: Array, mean: Array, binary: Array) -> Array:
+        """A first link, given the median of `linked` and the mean of y."""
+        return median
+
+    @classmethod
+    def first(cls, link: Array, trials: Array, count: Array, binary: Array, robust: bool) -> Self:
+        """For a typical row's link and trials."""
+        xp, zero, least = backend(link).xp, 0 * link, cls.least_noise(link, trials)
+        moments = xp.tile(xp.asarray([0, 1, 1, 1, 1], link.dtype)[:, None], (1, cls.nodes))
+        return cls(
+            least, trials, _PSEUDO_ROWS[not robust] / (count * trials), binary, ~binary, zero, zero, moments
+        )
+
+    @property
+    def reported(self) -> Float[Array, ""]:
+        """The dispersion, in its usual terms."""
+        return self.dispersion
+
+    def judge(self, rows: Observed, link: Float[Array, "*moves rows"]) -> Judged:
+        raise NotImplementedError
+
+    def outcomes(self) -> tuple[Judged, Float[Array, "nodes points"]]:
+        """A quadrature over the response at each node: its points, and their weights."""
+        raise NotImplementedError
+
+    def spread(self, judged: Judged, loss: str) -> Array:
+        """q, a square whose mean rises with the dispersion."""
+        return judged.working**2 / judged.variance
+
+    def deviance(self, rows: Observed, link: Array) -> Array:
+        """As R's `glm` has it."""
+        return self.judge(rows, link).deviate ** 2
+
+    def cost(self, rows: Observed, judged: Judged) -> Array:
+        """-2 log likelihood, less the deviance and what depends on y alone."""
+        raise NotImplementedError
+
+    def tails(self, rows: Observed, link: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The chances that a good row lies below y, and above it. In NumPy."""
+        raise NotImplementedError
+
+    def quantile(self, chance: np.ndarray, link: np.ndarray, doubt: np.ndarray) -> np.ndarray:
+        """Of a good row whose link has this variance. In NumPy."""
+        raise NotImplementedError
+
+    def deviation(self, link: Array) -> Array:
+        """Of a good row, in the response's units."""
+        mean = self.mean(link)
+        return mean * backend(link).xp.sqrt(self.judge(Observed(mean, 0, None), link).variance)
+
+    def is_known(self, loss: str) -> bool:
+        """Whether the rows' variance is taken from the model, and not from their scores."""
+        return False
+
+    def held(self, loss: str) -> Self:
+        """As the estimating equations of the terms see it."""
+        return self
+
+    def weight(self, deviate: Array, judged: Judged, loss: str, tuning: Array) -> Array:
+        """Huber's loss bounds a row's influence only if it reads the Pearson residual."""
+        size = judged.working / backend(deviate).xp.sqrt(judged.variance) if loss == "huber" else deviate
+        return LOSSES[loss].weight(size, tuning)
+
+    def pull(self, rows: Observed, link: Array, judged: Judged) -> Array:
+        """What the pseudo-data add to the working residual."""
+        return 0 * link
+
+    def corrections(self, link: Float[Array, "rows"]) -> Moments:
+        ops = backend(link)
+        if self.nodes == 1:
+            return Moments(*self.moments[:, 0])
+        place = ((link - float(LOGS[0])) / float(LOGS[1] - LOGS[0])).clip(0, self.nodes - 1.001)
+        node = place.astype(ops.INDEX)
+        return Moments(*Places(node[None], (place - node.astype(place.dtype))[None]).of_one(self.moments))
+
+    def at(self, scale: Float[Array, ""]) -> Self:
+        return self._replace(dispersion=backend(scale).xp.maximum(scale**2 - self.least**2, 0) * self.free)
+
+    def tabulated(self, loss: str, tuning: Array) -> Float[Array, "5 nodes"]:
+        if loss == "squared":
+            return self.moments
+        xp, (judged, chance) = backend(tuning).xp, self.outcomes()
+        chance, variance = chance / chance.sum(axis=1, keepdims=True), judged.variance[:, :1]
+        weight, q = self.weight(judged.deviate, judged, loss, tuning), self.spread(judged, loss)
+        trimmed = chance * _spread_weight(judged.deviate, weight, loss)
+
+        def mean(values: Array, weights: Array) -> Array:
+            return (values * weights).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
+
+        kept, shift = mean(weight, chance), mean(judged.working, chance * weight)
+        psi, usual = weight * (judged.working - shift), mean(q, trimmed)
+        slope, square = mean(psi * judged.working, chance) / variance, mean(psi**2, chance) / variance
+        q = q - mean(q, chance), q - usual
+        parts = shift * (1 + 1 / variance), kept / slope, slope**2 / (square * kept), usual
+        return xp.concatenate([*parts, mean(q[0] * q[1], trimmed) / mean(q[0] ** 2, chance)], axis=1).T
+
+    def dispersion_terms(
+        self, rows: Observed, judged: Judged, weight: Array, moments: Moments, loss: str
+    ) -> tuple[Array, Array, Array]:
+        """Each row's part of the dispersion's equation, as seen and as expected, and of its slope."""
+        weight = _spread_weight(judged.deviate, weight, loss) * (rate := self.rate(rows, judged))
+        return weight * self.spread(judged, loss), weight * moments.usual, weight * rate * moments.slope
+
+    def rate(self, rows: Observed, judged: Judged) -> Array:
+        """Of the log of a row's variance in the dispersion."""
+        return 1 / judged.variance
+
+    def scale_step(self, sums: tuple[Array, ...], spent: Array, scale: Array) -> Float[Array, ""]:
+        """For the log of the scale."""
+        xp = backend(scale).xp
+        wanted = (self.least**2 + xp.maximum(self._estimate(sums, spent), 0) * self.free) / scale**2
+        return xp.log(wanted.clip(0.1, 8)) / 2
+
+    def surveyed(self, rows: Observed, link: Array, mass: Array) -> Array:
+        """Sums over the rows for `renewed`."""
+        return 0 * self.least
+
+    def renewed(self, survey: Array, sums: tuple[Array, ...], spent: Array, calm: Array, loss: str) -> Self:
+        """With the choices that stand for a round. Misfit passes for dispersion, until the fit is `calm`."""
+        if not self.tested:
+            return self
+        clear = self._estimate(sums, spent) * sums[2] > _DISPERSED * backend(spent).xp.sqrt(sums[3])
+        return self._replace(free=~self.binary & (clear | ~calm))
+
+    def stride(self, link: Array, change: Array, used: Array) -> Float[Array, ""]:
+        """The share of a step over which the curvature holds. A mean far below the typical one may leap."""
+        xp = backend(link).xp
+        typical = (link * used).sum() / used.sum()
+        return _LONGEST / xp.maximum(((link + change - xp.maximum(link, typical)) * used).max(), _LONGEST)
+
+    def nuisance(self, link: np.ndarray) -> np.ndarray | None:
+        """The change of each link that acts as a unit of some other estimate does, if that matters."""
+        return None
+
+    def _estimate(self, sums: tuple[Array, ...], spent: Array) -> Float[Array, ""]:
+        return self.dispersion + (sums[0] - (1 - spent) * sums[1]) / ((1 - spent) * sums[2] + 1e-30)
+
+
+def _spread_weight(deviate: Array, weight: Array, loss: str) -> Array:
+    """Huber's weights do not bound a square."""
+    return TUKEY.weight(deviate, TUKEY.tuning) if loss == "huber" else weight
+
+
+def bounded(link: Array) -> Array:
+    """Within what keeps the square of a mean, and of its inverse, finite."""
+    most = float(np.log(np.finfo(link.dtype).max)) / 2.5
+    return link.clip(-most, most)
+
+
+def signed_root(square: Array, side: Array) -> Array:
+    """With a finite derivative at 0."""
+    xp = backend(square).xp
+    return xp.copysign(xp.sqrt(xp.maximum(square, 1e-30)), side)

@@ -1,0 +1,112 @@
+"""Counts with variance mean + dispersion x mean^2."""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import betainc, betaincc
+
+from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.families.family import LOGS, Family, Judged, Moments, Observed, bounded, signed_root
+
+_RARE = 0.02  # a smaller mean is judged as this one, so that no single event is rejected
+_WHOLE, _POINTS = 12, 32  # the quadrature sums over so many counts, and integrates beyond them
+
+
+class NegativeBinomial(Family):
+    step = 1.0
+    nodes = len(LOGS)
+
+    @staticmethod
+    def linked(y: Array, trials: Any) -> Array:
+        return backend(y).xp.log(y + 0.5)
+
+    @staticmethod
+    def least_noise(link: Array, trials: Array) -> Array:
+        return backend(link).xp.exp(-link / 2)
+
+    @property
+    def alpha(self) -> Float[Array, ""]:
+        """The dispersion, or so little that it makes no difference from Poisson's."""
+        return self.dispersion + 1e-12 / (1 + self.least**-2)
+
+    def judge(self, rows: Observed, link: Array) -> Judged:
+        xp = backend(link).xp
+        mean, y = xp.exp(bounded(link)), xp.minimum(rows.y, np.finfo(link.dtype).max ** 0.25)
+        judged_by = xp.maximum(mean, _RARE)
+        deviate = signed_root(self._deviance(y, judged_by), y - judged_by)
+        return Judged(deviate, y / mean - 1, self.dispersion + 1 / mean)
+
+    def outcomes(self) -> tuple[Judged, Array]:
+        xp, dtype = backend(self.least).xp, self.least.dtype
+        link, whole = LOGS.astype(dtype)[:, None], np.arange(_WHOLE, dtype=dtype)
+        mean, link = np.exp(link), xp.asarray(link)
+        size = xp.sqrt(self.dispersion + 1 / mean)
+        low = xp.maximum(mean * xp.maximum(1 - 2 * size, 0) ** 3, _WHOLE - 0.5)
+        span = xp.log(xp.maximum(mean * (1 + 6 * size + 16 * size**2) / low, 1.5))
+        beyond = low * xp.exp(span * ((np.arange(_POINTS, dtype=dtype) + 0.5) / _POINTS))
+        y = xp.concatenate([whole + 0 * low, beyond], axis=1)
+        widths = xp.concatenate([1 + 0 * y[:, :_WHOLE], beyond * span / _POINTS], axis=1)
+        rows, some = Observed(y, 0, None), xp.maximum(y, 1)
+        judged = self.judge(rows, link)
+        # Loader's (2000) form of the probabilities, which has no large terms to cancel.
+        own = xp.where(y > 0, xp.log(2 * np.pi * some) + 2 * stirling_error(1 / some), 0)
+        deviance = xp.where(mean < _RARE, self._deviance(y, mean), judged.deviate**2)
+        return judged, widths * xp.exp(-(deviance + own + self.cost(rows, judged)) / 2)
+
+    def spread(self, judged: Judged, loss: str) -> Array:
+        """Less what the skew makes it share with the residual itself."""
+        return judged.working * (judged.working - judged.variance - self.dispersion) / judged.variance
+
+    def deviance(self, rows: Observed, link: Array) -> Array:
+        return self._deviance(rows.y, self.mean(bounded(link)))
+
+    def cost(self, rows: Observed, judged: Judged) -> Array:
+        xp, grown = backend(rows.y).xp, self.alpha * rows.y
+        return xp.log1p(grown) + 2 * (stirling_error(self.alpha) - stirling_error(self.alpha / (1 + grown)))
+
+    def dispersion_terms(
+        self, rows: Observed, judged: Judged, weight: Array, moments: Moments, loss: str
+    ) -> tuple[Array, Array, Array]:
+        """Classically it is the likelihood's score, which near Poisson's is the other, with less rounding."""
+        seen, expected, slope = super().dispersion_terms(rows, judged, weight, moments, loss)
+        if loss != "squared":
+            return seen, expected, slope
+        ops, least = backend(rows.y), np.finfo(rows.y.dtype).eps ** 0.3
+        xp, size = ops.xp, 1 / ops.xp.maximum(self.dispersion, least)
+        ratio = self.dispersion / judged.variance  # the mean over itself plus `size`
+        score = ops.digamma(rows.y + size) - ops.digamma(size) + xp.log1p(-ratio) - ratio * judged.working
+        exact = expected - 2 * size**2 * score
+        return xp.where(self.dispersion > least, exact, seen), expected, slope / (1 + self.dispersion * ratio)
+
+    def is_known(self, loss: str) -> bool:
+        return loss == "squared"
+
+    def pull(self, rows: Observed, link: Array, judged: Judged) -> Array:
+        return self.nudge * (judged.variance - self.dispersion)
+
+    def tails(self, rows: Observed, link: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        y, size, ratio = np.minimum(rows.y, 1e15), *self._shape(np.exp(link), self.dispersion)
+        return np.where(y > 0, betaincc(np.maximum(y, 1), size, ratio), 0), betainc(y + 1, size, ratio)
+
+    def quantile(self, chance: np.ndarray, link: np.ndarray, doubt: np.ndarray) -> np.ndarray:
+        size, ratio = self._shape(np.exp(link), self.dispersion + doubt * (1 + self.dispersion))
+        return import_module("scipy.stats").nbinom.ppf(chance, size, 1 - np.maximum(ratio, 1e-15))
+
+    @staticmethod
+    def _shape(mean: np.ndarray, dispersion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        size = 1 / np.maximum(dispersion, 1e-6 / np.maximum(mean, 1))
+        return size, mean / (mean + size)
+
+    def _deviance(self, y: Array, mean: Array) -> Array:
+        xp, alpha, least = backend(y).xp, self.alpha, np.finfo(y.dtype).eps - 1
+        first = xp.log1p(xp.maximum((y - mean) / (mean * (1 + alpha * y)), least))
+        return 2 * (y * first - xp.log1p(xp.maximum(alpha * (y - mean) / (1 + alpha * mean), least)) / alpha)
+
+
+def stirling_error(inverse: Array) -> Array:
+    """log(x!) less Stirling's formula, given 1 / x: its series at x + 1, and one step back."""
+    next_inverse = inverse / (1 + inverse)
+    step = (1 / inverse + 0.5) * backend(inverse).xp.log1p(inverse) - 1
+    return next_inverse * (1 / 12 - next_inverse**2 / 420) + step

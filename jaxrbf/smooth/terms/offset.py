@@ -1,0 +1,20 @@
+"""A covariate that is added to the link as it is, such as the log of an exposure."""
+
+from dataclasses import dataclass
+
+from jaxrbf.smooth.distribution import Distribution
+from jaxrbf.smooth.terms.gridded import Curveless
+from jaxrbf.smooth.terms.line import Line
+from jaxrbf.smooth.terms.term import Axis
+
+
+@dataclass(frozen=True)
+class Offset(Curveless):
+    """The rows carry it through the fit. The finished table holds its nodes themselves."""
+
+    @property
+    def group_count(self) -> int:
+        return 1
+
+    def lay_out(self, column: Distribution) -> Axis:
+        return Line(1, self.nodes, self.degrees, self.warps).lay_out(column)

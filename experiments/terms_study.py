@@ -74,7 +74,7 @@ def bands(name: str, replicates: int) -> list[float]:
     return np.mean([judged(name, replicate) for replicate in range(replicates)], axis=0).tolist()
 
 
-def _table(
+def tabulate(
     header: list[str], measure: Callable[..., list[float]], names: Iterable[str], replicates: int
 ) -> None:
     with ProcessPoolExecutor(2) as pool:
@@ -89,10 +89,10 @@ def _table(
 def main(names: tuple[str, ...], fits: int, tests: int) -> None:
     if fits:
         header = ["RMSE, clean", "over mgcv", "RMSE, 30% shifted", "over mgcv told the outliers"]
-        _table(header, errors, names or DESIGNS, fits)
+        tabulate(header, errors, names or DESIGNS, fits)
     if tests:
         header = ["pointwise", "simultaneous", "new rows", "false alarms", "those of `interactions`"]
-        _table(header, bands, names or DESIGNS, tests)
+        tabulate(header, bands, names or DESIGNS, tests)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxrbf.smooth.families import Gamma, NegativeBinomial
 from jaxrbf.smooth.families.family import Observed
-from jaxrbf.smooth.families.negative_binomial import stirling_error
 
 _ROWS, _FEWEST = 2000, 30
 _CAP = 16.0  # in -2 log likelihood, over a typical row's: an outlier costs every model the same
@@ -61,6 +60,4 @@ def _costs(
     """-2 log likelihood of each row, under each dispersion."""
     one, rows = np.ones(()), Observed(y, 0, None)
     own = family.first(np.median(link), one, one, np.False_, True)._replace(dispersion=dispersions)
-    judged, some = own.judge(rows, link), np.maximum(y, 1e-300 if family is Gamma else 1)
-    alone = np.log(some) if family is Gamma else 2 * stirling_error(1 / some)
-    return judged.deviate**2 + own.cost(rows, judged) + (np.log(2 * np.pi * some) + alone) * (y > 0)
+    return own.judge(rows, link).deviate ** 2 + own.cost(rows) + own.alone(y)

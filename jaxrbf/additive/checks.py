@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from jaxrbf.additive.model import Facts
 from jaxrbf.data.collinearity import REPEATED, collinear_columns
 from jaxrbf.data.columns import Column
 from jaxrbf.data.design import Design, Part
@@ -98,7 +99,7 @@ def check_solution(sample: Sample, solution: Solution, options: Options) -> None
 
 
 def check_range(
-    x: np.ndarray, columns: Sequence[Column], design: Design, limits: np.ndarray, method: str
+    x: np.ndarray, columns: Sequence[Column], design: Design, limits: np.ndarray, facts: Facts
 ) -> None:
     """One warning for all covariates. Cycles and levels have no range to leave."""
     bounded = {
@@ -113,7 +114,11 @@ def check_range(
         ends = [f"{end:.6g}" if isinstance(end, float) else end for end in columns[j].decode(limits[:, j])]
         beyond.append(f"{columns[j].name!r} in {_rows(rows)} (fitted from {ends[0]} to {ends[1]})")
     if beyond:
-        there = "Curves go on as straight lines there" if method == "smooth" else "An empty window gives NaN"
+        there = "Curves go on as straight lines there"
+        if facts.method == "rbf":
+            there = "An empty window gives NaN"
+        elif facts.family not in ("gaussian", "binomial"):
+            there = "Under a log link curves stay level there: for a trend, use linear()"
         warn(f"Extrapolating beyond the range of {', '.join(beyond)}. {there}.")
 
 

@@ -1,21 +1,24 @@
 """What a fit under a family says about its own rows."""
 
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from jaxrbf.additive.findings import neighbours, shared_code
 from jaxrbf.additive.training import Statistics, Training
 from jaxrbf.robust.losses import LOSSES
 from jaxrbf.robust.outliers import CUTOFF
-from jaxrbf.runtime.blocks import by_blocks
-from jaxrbf.smooth.families.family import Family, Judged, Observed
+from jaxrbf.runtime.backends import leafwise
+from jaxrbf.runtime.blocks import by_blocks, slices
+from jaxrbf.runtime.threads import in_threads
+from jaxrbf.smooth.families.family import Judged, Observed
 
-_EXACT = 7.5  # deviates, beyond which a tail's chance is lost in rounding
-_FALSE_ALARMS = 0.007  # the most of the right labels that are expected to be listed
+_EXACT = 37.0  # deviates, beyond which a tail's chance is lost in rounding
+_FALSE_ALARMS = 0.004  # the most of the right labels that are expected to be listed
 _NULL_STEPS = 6
 _SEPARATED = 12.0  # the link of a typical row
 
@@ -29,19 +32,20 @@ class FamilyTraining(Training):
     @cached_property
     def scaled(self) -> np.ndarray:
         """The normal deviate that is as rare, with half the chance of a count's own value."""
-        below, above = self._family.tails(self._observed, self.link)
-        rarer = (1 - abs(below - above)) / 2
-        size, deviate = -ndtri(np.maximum(rarer, ndtr(-_EXACT - 0.1))), abs(self._judged.deviate)
-        size = np.where(size > _EXACT, np.maximum(size, deviate), size)
+        family, observed, above = self._family, self._observed, self._judged.working > 0
+
+        def tail(rows: slice) -> np.ndarray:
+            return family.tail(leafwise(itemgetter(rows), observed), self.link[rows], above[rows])
+
+        size = -ndtri(np.concatenate(in_threads(tail, slices(len(above), 1))).clip(1e-300, 1 - 1e-9))
+        size = np.where(size > _EXACT, np.maximum(size, abs(self._judged.deviate)), size)
         if self._family.flips > 0:
             size *= CUTOFF / min(-ndtri(self._unlikely / 2), CUTOFF)
-        return np.copysign(size, below - above) / self._slackened
+        return np.where(above, size, -size) / self._slackened
 
     @cached_property
     def mislabelled(self) -> np.ndarray:
-        """The chance that each label is wrong."""
-        flips, other = self._family.flips, self._family.mean(np.where(self.y > 0, -self.link, self.link))
-        return flips * other / np.maximum(flips * other + (1 - flips) * (1 - other), 1e-300)
+        return self._family.mislabelled(self.y, self.link)
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -71,14 +75,15 @@ class FamilyTraining(Training):
         return table.assign(mislabelled=self.mislabelled[rows]) if self._family.binary else table
 
     @property
-    def _family(self) -> Family:
-        assert self.model.family is not None
+    def _family(self) -> Any:
         return self.model.family
 
     @cached_property
     def _observed(self) -> Observed:
         trials = self.problem.rows.trials
-        return Observed(self.y, 0, None if trials is None else trials.astype(float))
+        return Observed(
+            self.y, np.broadcast_to(0, len(self.y)), None if trials is None else trials.astype(float)
+        )
 
     @cached_property
     def _judged(self) -> Judged:
@@ -95,8 +100,7 @@ class FamilyTraining(Training):
         rarer, count = self._family.mean(-abs(self.link)), self._count
         order = np.argsort(rarer)
         few = np.searchsorted(np.cumsum((rarer * count)[order]), _FALSE_ALARMS * count.sum())
-        flips = float(self._family.flips)
-        return flips if few == len(order) else min(flips, rarer[order[few]])
+        return min(self._family.unlikely, rarer[order[few]] if few < len(order) else 1)
 
     def _deviance(self, link: np.ndarray) -> float:
         facts, family = self.model.facts, self._family.held(self.model.facts.loss)

@@ -277,7 +277,7 @@ class AdditiveModel(BaseEstimator):
         if self._named and not table:
             checks.warn("X does not have valid feature names, so its columns are taken in the fitted order.")
         model.design.check(x, getattr(X, "index", range(len(x))))
-        checks.check_range(x, model.columns, model.design, model.limits, model.facts.method)
+        checks.check_range(x, model.columns, model.design, model.limits, model.facts)
         return model.design.by_term(x)
 
     def _require_smooth(self, what: str) -> None:

@@ -28,7 +28,7 @@ def _from_format_3(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Con
         "parameters": header["estimator"]["parameters"] | {"family": "gaussian"}
     }
     added = {"features": [own["name"] for own in columns], "terms": terms, "grids": 0, "estimator": estimator}
-    return header | added, arrays
+    return header | added, arrays | {"reach": np.full((len(columns), 2), [-np.inf, np.inf]).T}
 
 
 def _from_format_2(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Contents:

@@ -97,10 +97,10 @@ class Model:
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
         def of_inputs(inputs: np.ndarray) -> np.ndarray:
-            slopes = self.curves.slopes(inputs)
+            slopes, within = self.curves.slopes(inputs), inputs == inputs.clip(*self.curves.reach)
             for grid in self.curves.grids:
                 if (side := self._sloping.get(int(grid.term))) is not None:
-                    slopes[:, grid.term] = grid.slope(inputs, side)
+                    slopes[:, grid.term] = grid.slope(inputs, side) * within[:, grid.sides[side]]
             return slopes
 
         return self._in_covariates_units(self.at(of_inputs, x), x)

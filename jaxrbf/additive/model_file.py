@@ -47,7 +47,7 @@ _COLUMN = ("name", "kind", "holds", "levels", "admits_new", "zone")
 _TERM = ("name", "kind", "columns", "transform", "period", "calendar", "sides", "hidden")
 _STATISTICS = ("deviance", "r_squared", "n_outliers", "n_above", "findings")
 _SMOOTHNESS = ("bandwidth", "degree", "warp", "edf")
-_CURVES = ("nodes", "values", "noise_nodes", "log_noise", "noise_limits", "slack")
+_CURVES = ("nodes", "values", "noise_nodes", "log_noise", "noise_limits", "slack", "reach")
 _BANDS = (
     "functions",
     "owner",
@@ -59,7 +59,7 @@ _BANDS = (
     "departure",
     "widening",
 )
-_FAMILY = ("least", "trials", "nudge", "binary", "free", "dispersion", "flips", "moments")
+_FAMILY = ("least", "trials", "nudge", "binary", "free", "dispersion", "flips", "order", "moments")
 _GRID = ("term", "sides", "values", "mass")
 _GRID_NODES = ("down_nodes", "across_nodes")
 _PRODUCTS = ("down", "across", "means", "start")

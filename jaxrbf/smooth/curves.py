@@ -24,16 +24,19 @@ class Tabulated(NamedTuple):
     log_noise: Float[Array, "terms marks"]
     noise_limits: Float[Array, "2"]
     slack: Float[Array, "terms marks"]
+    reach: Float[Array, "2 terms"]  # beyond which a term stays level
     grids: tuple[Grid, ...] = ()  # of the terms that are no curves
 
     def components(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
-        ops, values = backend(self.values), locate(self.nodes, x.T).each(self.values)
+        ops, x = backend(self.values), x.clip(*self.reach)
+        values = locate(self.nodes, x.T).each(self.values)
         for grid in self.grids:
             values = ops.with_line(values, grid.term, grid.at(x))
         return values.T
 
     def slopes(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
-        return rises(self.nodes, self.values).ravel()[locate(self.nodes, x.T).node].T
+        slopes = rises(self.nodes, self.values).ravel()[locate(self.nodes, x.T).node].T
+        return slopes * (x == x.clip(*self.reach))
 
     def noise_factors(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
         return backend(x).xp.exp(

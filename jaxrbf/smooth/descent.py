@@ -49,6 +49,7 @@ class Round(NamedTuple):
     solvers: Solvers
     coarse: Bool[Array, "terms"]  # more functions would show more
     grows: Bool[Array, "terms"]  # and the caller will fit again with them, so this fit need not be exact
+    supported: Bool[Array, "terms nodes"]  # by rows that are not rejected
     log_scale: Float[Array, ""]  # at its start
     number: Int[Array, ""]
     first_step: Int[Array, ""]
@@ -129,7 +130,7 @@ class Descent:
         equations = Equations(plan, joint, Noise(groups, noise), none[:, 0], self.sample.count, no, zero)
         system = System.blank(joint, self.sample.pilot.cells, self.sample.pilot.y)
         solvers = Solvers(system, xp.outer(noise, noise), zero, *[0 * self.sample.pilot.y] * 2)
-        now = Round(equations, solvers, nowhere, nowhere, zero, count, count, count)
+        now = Round(equations, solvers, nowhere, nowhere, none > 0, zero, count, count, count)
         return State(fit, point, now, Step(point, point, zero), count, ~no, no, no)
 
     def reopened(self, state: State) -> State:
@@ -340,7 +341,9 @@ class Descent:
         grows = coarse & xp.stack(
             [term.may_grow(self.controls.most_functions, sample.count) for term in terms]
         )
-        now = Round(equations, solvers, coarse, grows, log_scale, before.number + 1, state.steps, planned)
+        now = Round(
+            equations, solvers, coarse, grows, scores != 0, log_scale, before.number + 1, state.steps, planned
+        )
         return now, point, gradient
 
 

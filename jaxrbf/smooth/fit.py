@@ -13,6 +13,7 @@ from jaxrbf.smooth.curves import Curves, Tabulated
 from jaxrbf.smooth.derivatives import differentiable
 from jaxrbf.smooth.descent import ROUGH, Descent, State
 from jaxrbf.smooth.families import FAMILIES
+from jaxrbf.smooth.families.family import Family
 from jaxrbf.smooth.far_rows import far_rows_agree, without_far_rows
 from jaxrbf.smooth.grids import bin_all
 from jaxrbf.smooth.pilot import draw, pilot_size, start_size
@@ -147,6 +148,7 @@ def _solution(
             fit.log_noise,
             fit.noise_limits,
             layout.spread * fit.slack,
+            _reach(axes.nodes, state.round.supported, terms, fit.family),
             tuple(grids),
         ),
         axes=axes,
@@ -171,6 +173,13 @@ def _solution(
         n_iter=state.steps,
         converged=state.converged,
     )
+
+
+def _reach(nodes: Array, supported: Array, terms: Terms, family: Family | None) -> Float[Array, "2 terms"]:
+    xp, levels = backend(nodes).xp, np.array([term.grows and not term.periodic for term in terms])
+    ends = xp.stack([xp.where(supported, -nodes, -xp.inf), xp.where(supported, nodes, -xp.inf)]).max(axis=2)
+    ends = xp.where(levels & (family is not None and family.levels_off) & supported.any(axis=1), ends, xp.inf)
+    return ends * np.array([[-1], [1]], nodes.dtype)
 
 
 def _counts(

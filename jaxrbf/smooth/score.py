@@ -40,7 +40,7 @@ def likelihood_score(
     observed = Observed(xp.where(rows.count > 0, rows.y, 1), 0, rows.trials)
     judged, most = family.judge(observed, link), TUKEY.tuning**2
     square = judged.deviate**2 if loss == "squared" else most * -xp.expm1(-(judged.deviate**2) / most)
-    return xp.exp(weight @ (xp.where(known, square, most) + family.cost(observed, judged)) / weight.sum())
+    return xp.exp(weight @ (xp.where(known, square, most) + family.cost(observed)) / weight.sum())
 
 
 def _log_scale(errors: Float[Array, "rows"], weight: Float[Array, "rows"]) -> Float[Array, ""]:

@@ -48,13 +48,15 @@ class Parameters(NamedTuple):
     binary: Bool[Array, ""]  # every row is one label
     free: Bool[Array, ""]  # the dispersion is being estimated
     dispersion: Float[Array, ""]  # the variance that it adds on the link's scale
-    flips: Float[Array, ""]  # the chance that a label is wrong
+    flips: Float[Array, ""]  # the chance that a label is wrong, where it is otherwise certain
+    order: Float[Array, ""]  # k, as in `flips`
     moments: Float[Array, "5 nodes"]
 
 
 class Family(Parameters):
     tested: ClassVar[bool] = False  # it has no dispersion unless the rows show one
     step: ClassVar[float | None] = 0.0  # of its lattice; None if equal rows are always evidence
+    levels_off: ClassVar[bool] = True  # beyond the good rows its curves do, or else the mean would explode
     nodes: ClassVar[int] = 1  # of its moments
 
     @staticmethod
@@ -81,7 +83,15 @@ class Family(Parameters):
         xp, zero, least = backend(link).xp, 0 * link, cls.least_noise(link, trials)
         moments = xp.tile(xp.asarray([0, 1, 1, 1, 1], link.dtype)[:, None], (1, cls.nodes))
         return cls(
-            least, trials, _PSEUDO_ROWS[not robust] / (count * trials), binary, ~binary, zero, zero, moments
+            least,
+            trials,
+            _PSEUDO_ROWS[not robust] / (count * trials),
+            binary,
+            ~binary,
+            zero,
+            zero,
+            1 + zero,
+            moments,
         )
 
     @property
@@ -104,12 +114,12 @@ class Family(Parameters):
         """As R's `glm` has it."""
         return self.judge(rows, link).deviate ** 2
 
-    def cost(self, rows: Observed, judged: Judged) -> Array:
+    def cost(self, rows: Observed) -> Array:
         """-2 log likelihood, less the deviance and what depends on y alone."""
         raise NotImplementedError
 
-    def tails(self, rows: Observed, link: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The chances that a good row lies below y, and above it. In NumPy."""
+    def tail(self, rows: Observed, link: np.ndarray, above: np.ndarray) -> np.ndarray:
+        """The chance that a good row lies beyond y on this side, with half of that of y itself. In NumPy."""
         raise NotImplementedError
 
     def quantile(self, chance: np.ndarray, link: np.ndarray, doubt: np.ndarray) -> np.ndarray:
@@ -204,6 +214,11 @@ class Family(Parameters):
     def nuisance(self, link: np.ndarray) -> np.ndarray | None:
         """The change of each link that acts as a unit of some other estimate does, if that matters."""
         return None
+
+    @property
+    def stretch(self) -> float:
+        """The standard deviation of a factor on all links, which the rows cannot settle."""
+        return 0.0
 
     def _estimate(self, sums: tuple[Array, ...], spent: Array) -> Float[Array, ""]:
         return self.dispersion + (sums[0] - (1 - spent) * sums[1]) / ((1 - spent) * sums[2] + 1e-30)

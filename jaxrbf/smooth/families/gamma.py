@@ -32,12 +32,17 @@ class Gamma(Family):
     def deviance(self, rows: Observed, link: Array) -> Array:
         return super().deviance(rows, link) * self.variance
 
-    def cost(self, rows: Observed, judged: Judged) -> Array:
-        return backend(rows.y).xp.log(judged.variance) + 2 * stirling_error(self.variance)
+    def cost(self, rows: Observed) -> Array:
+        return backend(rows.y).xp.log(self.variance) + 2 * stirling_error(self.variance)
 
-    def tails(self, rows: Observed, link: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        at = 1 / self.variance, rows.y * np.exp(-link) / self.variance
-        return gammainc(*at), gammaincc(*at)
+    @staticmethod
+    def alone(y: np.ndarray) -> np.ndarray:
+        """The part of -2 log likelihood that depends on y alone."""
+        return np.log(2 * np.pi) + 2 * np.log(y)
+
+    def tail(self, rows: Observed, link: np.ndarray, above: np.ndarray) -> np.ndarray:
+        at = 1 / self.variance, rows.y * np.exp(-bounded(link)) / self.variance
+        return np.where(above, gammaincc(*at), gammainc(*at))
 
     def quantile(self, chance: np.ndarray, link: np.ndarray, doubt: np.ndarray) -> np.ndarray:
         variance = self.variance + doubt * (1 + self.variance)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import betainc, betaincc
+from scipy.special import betainc
 
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.families.family import LOGS, Family, Judged, Moments, Observed, bounded, signed_root
@@ -44,16 +44,14 @@ class NegativeBinomial(Family):
         mean, link = np.exp(link), xp.asarray(link)
         size = xp.sqrt(self.dispersion + 1 / mean)
         low = xp.maximum(mean * xp.maximum(1 - 2 * size, 0) ** 3, _WHOLE - 0.5)
-        span = xp.log(xp.maximum(mean * (1 + 6 * size + 16 * size**2) / low, 1.5))
+        span = xp.log(xp.maximum(mean * (1 + 6 * size + 16 * size**2), 1.5 * _WHOLE) / low)
         beyond = low * xp.exp(span * ((np.arange(_POINTS, dtype=dtype) + 0.5) / _POINTS))
         y = xp.concatenate([whole + 0 * low, beyond], axis=1)
         widths = xp.concatenate([1 + 0 * y[:, :_WHOLE], beyond * span / _POINTS], axis=1)
-        rows, some = Observed(y, 0, None), xp.maximum(y, 1)
-        judged = self.judge(rows, link)
-        # Loader's (2000) form of the probabilities, which has no large terms to cancel.
-        own = xp.where(y > 0, xp.log(2 * np.pi * some) + 2 * stirling_error(1 / some), 0)
-        deviance = xp.where(mean < _RARE, self._deviance(y, mean), judged.deviate**2)
-        return judged, widths * xp.exp(-(deviance + own + self.cost(rows, judged)) / 2)
+        judged = self.judge(Observed(y, 0, None), link)
+        return judged, widths * self._chance(
+            y, xp.where(mean < _RARE, self._deviance(y, mean), judged.deviate**2)
+        )
 
     def spread(self, judged: Judged, loss: str) -> Array:
         """Less what the skew makes it share with the residual itself."""
@@ -62,9 +60,16 @@ class NegativeBinomial(Family):
     def deviance(self, rows: Observed, link: Array) -> Array:
         return self._deviance(rows.y, self.mean(bounded(link)))
 
-    def cost(self, rows: Observed, judged: Judged) -> Array:
+    def cost(self, rows: Observed) -> Array:
         xp, grown = backend(rows.y).xp, self.alpha * rows.y
         return xp.log1p(grown) + 2 * (stirling_error(self.alpha) - stirling_error(self.alpha / (1 + grown)))
+
+    @staticmethod
+    def alone(y: Array) -> Array:
+        """The part of -2 log likelihood that depends on y alone."""
+        xp = backend(y).xp
+        some = xp.maximum(y, 1)
+        return xp.where(y > 0, xp.log(2 * np.pi * some) + 2 * stirling_error(1 / some), 0)
 
     def dispersion_terms(
         self, rows: Observed, judged: Judged, weight: Array, moments: Moments, loss: str
@@ -86,9 +91,13 @@ class NegativeBinomial(Family):
     def pull(self, rows: Observed, link: Array, judged: Judged) -> Array:
         return self.nudge * (judged.variance - self.dispersion)
 
-    def tails(self, rows: Observed, link: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        y, size, ratio = np.minimum(rows.y, 1e15), *self._shape(np.exp(link), self.dispersion)
-        return np.where(y > 0, betaincc(np.maximum(y, 1), size, ratio), 0), betainc(y + 1, size, ratio)
+    def tail(self, rows: Observed, link: np.ndarray, above: np.ndarray) -> np.ndarray:
+        y, mean = np.minimum(rows.y, 1e15), np.exp(bounded(link))
+        size, ratio = self._shape(mean, self.dispersion)
+        up_to = betainc(
+            np.where(above, y, size), np.where(above, size, y + 1), np.where(above, ratio, 1 - ratio)
+        )
+        return np.maximum(up_to - self._chance(y, self._deviance(y, mean)) / 2, up_to / 2)
 
     def quantile(self, chance: np.ndarray, link: np.ndarray, doubt: np.ndarray) -> np.ndarray:
         size, ratio = self._shape(np.exp(link), self.dispersion + doubt * (1 + self.dispersion))
@@ -98,6 +107,10 @@ class NegativeBinomial(Family):
     def _shape(mean: np.ndarray, dispersion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         size = 1 / np.maximum(dispersion, 1e-6 / np.maximum(mean, 1))
         return size, mean / (mean + size)
+
+    def _chance(self, y: Array, deviance: Array) -> Array:
+        """In Loader's (2000) form, which has no large terms to cancel."""
+        return backend(y).xp.exp(-(deviance + self.alone(y) + self.cost(Observed(y, 0, None))) / 2)
 
     def _deviance(self, y: Array, mean: Array) -> Array:
         xp, alpha, least = backend(y).xp, self.alpha, np.finfo(y.dtype).eps - 1

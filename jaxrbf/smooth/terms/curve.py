@@ -41,7 +41,6 @@ class Curve(Term):
     grows = True
     tested = 1
     looser: ClassVar[float] = LOOSER
-    periodic: ClassVar[bool] = False
 
     def few(self, count: Array) -> Array:
         return backend(count).xp.minimum(_FEW, 0.1 * count)

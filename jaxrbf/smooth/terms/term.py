@@ -70,6 +70,7 @@ class Term(ABC):
 
     grows: ClassVar[bool] = False  # it has a bandwidth, and more functions could show more
     pivots: ClassVar[bool] = False  # a few far rows could turn it, whatever the loss
+    periodic: ClassVar[bool] = False
     has_levels: ClassVar[bool] = False
     tested: ClassVar[int] = 0  # its smoothest functions are tested in multiples of this; or all together
     direction: ClassVar[int] = 0  # in which it is monotone

@@ -1,0 +1,88 @@
+"""Each family, clean and spoiled: its error beside mgcv's, its bands, its test, and the rows that it lists."""
+
+import warnings
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+
+import jaxrbf
+from experiments.benchmarks.harness import has_r, run_r
+from experiments.family_designs import DESIGNS, draw
+from experiments.terms_study import tabulate
+
+R_FAMILIES = {
+    "poisson": "poisson",
+    "negative_binomial": "nb()",
+    "gamma": 'Gamma("log")',
+    "binomial": "binomial",
+}
+MGCV = """
+suppressMessages(library(mgcv))
+error <- function(rows, used) tryCatch({{
+  fit <- suppressWarnings(gam(y ~ s(a) + s(b) + s(c), data = used, weights = trials, family = {family},
+                              method = "REML"))
+  sqrt(mean((predict(fit, rows) - rows$truth)^2))
+}}, error = function(e) Inf)
+for (rows in split(data, data$replicate)) cat(error(rows, rows), error(rows, rows[rows$bad == 0, ]), "")
+"""
+
+
+def fitted(name: str, data: pd.DataFrame, terms: str = "a + b + c") -> Any:
+    design = DESIGNS[name]
+    with warnings.catch_warnings(action="ignore"):
+        trials = "trials" if design.trials > 1 else None
+        return jaxrbf.fit(f"y ~ {terms}", data, family=design.family, sample_weight=trials)
+
+
+def errors(name: str, replicates: int) -> list[float]:
+    """On the link's scale."""
+    script, found = (
+        MGCV.format(family=R_FAMILIES["negative_binomial" if "over" in name else DESIGNS[name].family]),
+        [],
+    )
+    for spoiled in (False, True):
+        tables = [draw(name, seed, spoiled)[0].assign(replicate=seed) for seed in range(replicates)]
+        ours = np.median(
+            [np.sqrt(np.mean((fitted(name, t).predict_link(t) - t["truth"]) ** 2)) for t in tables]
+        )
+        peers = (
+            np.reshape(run_r(script, pd.concat(tables)), (-1, 2))
+            if has_r("mgcv")
+            else np.full((1, 2), np.nan)
+        )
+        found += [ours, *(ours / np.median(peers, axis=0))[: 1 + spoiled]]
+    return found
+
+
+def judged(name: str, replicate: int, spoiled: bool) -> list[float]:
+    data, curves = draw(name, replicate, spoiled)
+    model = fitted(name, data, "a + b + c + d")
+    (lower, upper), listed, bad = model.bands(data), model.is_outlier(), data["bad"] == 1
+    held = np.mean((lower[:, :3] < curves) & (curves < upper[:, :3]))
+    found = [listed[bad].mean() if bad.any() else np.nan] * spoiled
+    return [held, model.summary().terms.loc["d", "p_value"] < 0.05, listed[~bad].mean(), *found]
+
+
+def bands(name: str, replicates: int) -> list[float]:
+    runs = [judged(name, seed, False) + judged(name, seed, True) for seed in range(replicates)]
+    return np.nanmean(runs, axis=0).tolist()
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(list(DESIGNS)))
+@click.option("--fits", default=12, show_default=True, help="Replicates for the errors; 0 skips them.")
+@click.option("--tests", default=250, show_default=True, help="Replicates for bands and tests; 0 skips them.")
+def main(names: tuple[str, ...], fits: int, tests: int) -> None:
+    if fits:
+        header = ["RMSE, clean", "over mgcv", "RMSE, spoiled", "over mgcv", "over mgcv told the outliers"]
+        tabulate(header, errors, names or DESIGNS, fits)
+    if tests:
+        each = ["bands", "false alarms", "good rows listed"]
+        header = [f"clean: {each[0]}", *each[1:], f"spoiled: {each[0]}", *each[1:], "bad rows listed"]
+        tabulate(header, bands, names or DESIGNS, tests)
+
+
+if __name__ == "__main__":
+    main()

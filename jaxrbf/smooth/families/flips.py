@@ -1,0 +1,77 @@
+"""Wrong labels. They keep the chance of either label from falling below a floor.
+
+With odds o and a floor at odds e, the odds seen are ((o^k + e^k) / (1 + (e o)^k))^(1 / k). At k = 1 every label
+has the same chance of a flip (Copas 1988). At a larger k, labels that were in doubt anyway keep more of their
+odds. That is the default: to undo flips that are not there would overstate every effect.
+"""
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxrbf.runtime.backends import Array, backend
+
+ORDERS = (2.5, 1.0)
+_BINS, _WIDEST = 72, 9.0  # of the links
+_CHANCES = np.r_[0, 0.3 * 0.7 ** np.arange(20)[::-1]]
+# In -2 log likelihood: what any flips must gain, what k = 1 must, and what a chance of 1 would cost.
+_CLEAR, _EVEN, _DOUBT = 2.0, 4.0, 12.0
+_RUNG = 0.05  # of the chance's log
+_CALIBRATIONS = 4
+
+
+def chances(link: Array) -> tuple[Array, Array]:
+    """Of yes and of no, neither by subtraction."""
+    most = 2 - float(np.log(np.finfo(link.dtype).eps))
+    odds = backend(link).xp.exp(link.clip(-most, most))
+    no = 1 / (1 + odds)
+    return odds * no, no
+
+
+def flipped(link: Array, flips: Array, order: Array) -> tuple[Array, Array, Array]:
+    """The chances of seeing yes and no, and the slope of the first in the link."""
+    xp, link = backend(link).xp, link.clip(-_WIDEST, _WIDEST)
+    own, floor = xp.exp(order * link), (flips / (1 - flips)) ** order
+    above, below = own + floor, 1 + floor * own
+    odds = xp.exp(xp.log(above / below) / order)
+    no = 1 / (1 + odds)
+    return odds * no, no, odds * no**2 * (own / above) * (1 - floor**2) / below
+
+
+def as_link(link: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """The change of each link that does what a rise of the floor does, up to a factor."""
+    return -np.sinh(order * link.clip(-_WIDEST, _WIDEST))
+
+
+def binned(link: Float[Array, "rows"], y: Array, count: Array) -> Float[Array, "3 bins"]:
+    ops, link = backend(link), link.clip(-_WIDEST, _WIDEST)
+    label = ((link / _WIDEST + 1) * (_BINS / 2 - 0.01)).astype(ops.INDEX)
+    return ops.bin_sums(label, [count, count * y, count * link], _BINS)
+
+
+def likeliest(sums: Float[Array, "3 bins"]) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """The floor and k. Flips flatten a fit that ignores them, so each candidate may shift and stretch it."""
+    ops, used = backend(sums), backend(sums).needed(sums.T)
+    xp, (rows, ones, links) = ops.xp, sums[:, used]
+    flips, order = (own.reshape(-1, 1).astype(sums.dtype) for own in np.meshgrid(_CHANCES, ORDERS))
+    links = links / (rows + 1e-30)
+    design = xp.stack([1 + 0 * links, links - rows @ links / rows.sum()])
+    products = xp.stack([design[0], design[1], design[1] ** 2]).T
+
+    def step(moved: Array) -> Array:
+        yes, no, slope = flipped(moved, flips, order)
+        gain = slope / (yes * no)
+        level, tilt = design @ ((ones - rows * yes) * gain).T
+        a, b, c = ((rows * slope * gain) @ products).T
+        move = xp.stack([(c + 1) * level - b * tilt, (a + 1) * tilt - b * level]) / ((a + 1) * (c + 1) - b**2)
+        return moved + move.T.clip(-0.7, 0.7) @ design
+
+    yes, no, _ = flipped(ops.repeat(step, links + 0 * flips, _CALIBRATIONS), flips, order)
+    misfit = -2 * (xp.log(yes) @ ones + xp.log(no) @ (rows - ones))
+    cost = (misfit + (_DOUBT * flips + _EVEN * (order == 1))[:, 0]).reshape(len(ORDERS), -1)
+    kind = cost.min(axis=1).argmin()
+    best = 2 + cost[kind, 2:-1].argmin()
+    before, at, after = (cost[kind, best + offset] for offset in (-1, 0, 1))
+    between = ((before - after) / (2 * (before - 2 * at + after) + 1e-9)).clip(-1, 1)  # by a parabola
+    log = xp.log(xp.asarray(flips)[best, 0]) - between * float(np.log(0.7))
+    clear = misfit[0] - misfit.min() > _CLEAR
+    return xp.exp(_RUNG * xp.round(log / _RUNG)) * clear, xp.asarray(ORDERS, sums.dtype)[kind]

@@ -16,6 +16,7 @@ from jaxrbf.smooth.tables import Places
 LOGS = np.linspace(-9, 13, 45)  # of the means at which moments are tabulated
 _PSEUDO_ROWS = (0.25, 1e-7)  # that keep every estimate finite: under a robust loss, and under the classical
 _LONGEST = 1.5  # step of a row's link
+_CORE = 3.5  # Tukey's constant, in the dispersion's equation
 _DISPERSED = 2.5  # standard errors
 
 
@@ -165,7 +166,7 @@ class Family(Parameters):
         xp, (judged, chance) = backend(tuning).xp, self.outcomes()
         chance, variance = chance / chance.sum(axis=1, keepdims=True), judged.variance[:, :1]
         weight, q = self.weight(judged.deviate, judged, loss, tuning), self.spread(judged, loss)
-        trimmed = chance * _spread_weight(judged.deviate, weight, loss)
+        trimmed = chance * _spread_weight(judged.deviate, loss)
 
         def mean(values: Array, weights: Array) -> Array:
             return (values * weights).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
@@ -181,7 +182,7 @@ class Family(Parameters):
         self, rows: Observed, judged: Judged, weight: Array, moments: Moments, loss: str
     ) -> tuple[Array, Array, Array]:
         """Each row's part of the dispersion's equation, as seen and as expected, and of its slope."""
-        weight = _spread_weight(judged.deviate, weight, loss) * (rate := self.rate(rows, judged))
+        weight = _spread_weight(judged.deviate, loss) * (rate := self.rate(rows, judged))
         return weight * self.spread(judged, loss), weight * moments.usual, weight * rate * moments.slope
 
     def rate(self, rows: Observed, judged: Judged) -> Array:
@@ -224,9 +225,9 @@ class Family(Parameters):
         return self.dispersion + (sums[0] - (1 - spent) * sums[1]) / ((1 - spent) * sums[2] + 1e-30)
 
 
-def _spread_weight(deviate: Array, weight: Array, loss: str) -> Array:
-    """Huber's weights do not bound a square."""
-    return TUKEY.weight(deviate, TUKEY.tuning) if loss == "huber" else weight
+def _spread_weight(deviate: Array, loss: str) -> Array:
+    """Stricter than the terms' own, or else near outliers would widen the family until it held them all."""
+    return 1 + 0 * deviate if loss == "squared" else TUKEY.weight(deviate, _CORE)
 
 
 def bounded(link: Array) -> Array:

@@ -56,7 +56,7 @@ class Linearised:
         self.residual_df = max(count - 1 - float(self.edf @ np.where(is_smooth, _CHOSEN, 1)), 1)
         self.curvature = max(sums.curvature / weight, 0.3 * stiffness)
         self.variance = sums.square / weight / self.curvature**2 * count / self.residual_df
-        if self.fit.family is not None and self.fit.family.is_known(self.loss):
+        if self.fit.family is not None and self.fit.family.is_known(self.loss) and not self.fit.family.flips:
             self.variance, self.residual_df = 1.0, _MANY
         self.excess = sums.meat.gram[0, 0] / weight  # of a row's variance over what its weight implies
         self.penalty = sums.information * (self.joint.penalty / self.curvature + _RIDGE)
@@ -135,7 +135,12 @@ def _copies(rows: Rows, repeats: float) -> np.ndarray:
 def _loose_basis(terms: Terms, solution: Any) -> Basis:
     """With each term's functions together, in the order of the terms."""
     curves = solution.curves
-    basis = terms.basis(lambda term, *own: term.loose(*own), curves.axes, shape_of(solution), curves.density)
+    basis = terms.basis(
+        lambda term, *own: term.loose(*own, curves.family is not None),
+        curves.axes,
+        shape_of(solution),
+        curves.density,
+    )
     used = basis.functions.any(axis=1)
     order = np.flatnonzero(used | ~np.isin(basis.owner, basis.owner[used]))  # every term keeps some
     return with_constant(leafwise(itemgetter(order[np.argsort(basis.owner[order], kind="stable")]), basis))

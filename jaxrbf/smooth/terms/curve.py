@@ -32,6 +32,7 @@ _STRETCHES = 16
 _NEGLIGIBLE = 20  # a wave whose penalty is this many times its information is left out
 _START_SIZE, _START_CUTOFF, _ROWS_PER_FUNCTION = 8, 4.0, 8
 LOOSER, _LOOSEST, _TESTED = 0.7, 0.6, 16
+_MORE, _LEAST = 0.25, (3.0, 2.5, 1.0, 1.0)  # waves in a band under a family: beyond the fit's; and by degree
 _CROWDED = 1 / 3  # a side is warped if nine tenths of its rows lie within this share of its range
 
 
@@ -121,11 +122,14 @@ class Curve(Term):
         first = self.given(share).warp
         return self._in_use(axis, Shape(share, first + 1, first), _START_SIZE, _START_SIZE, (1,))
 
-    def loose(self, axis: Axis, shape: Shape, density: Density) -> Functions:
+    def loose(self, axis: Axis, shape: Shape, density: Density, linked: bool) -> Functions:
         """The bandwidth was itself estimated, so bands allow for a rougher curve than the fit."""
-        shape = Shape(
-            np.minimum(self.looser * shape.share, _LOOSEST), np.maximum(shape.degree, 1), shape.warp
-        )
+        degree, share = np.maximum(shape.degree, 1), np.minimum(self.looser * shape.share, _LOOSEST)
+        if linked:  # such rows say little, so that the doubt is mostly about the first few waves
+            share = cutoff(
+                degree, np.maximum(cutoff(shape.degree, shape.share) + _MORE, np.take(_LEAST, shape.degree))
+            )
+        shape = Shape(share, degree, shape.warp)
         reach = np.ceil(np.clip(_reach(shape, _stretches(density)), _TESTED + 1, density.shape[1] // 2))
         reach *= self.periodic | (axis.distinct[:, None] > 2)
         return self._in_use(axis, shape, reach, 2 ** int(np.log2(reach.max() + 3) + 1), (1, 2, 3))

@@ -29,7 +29,7 @@ class Factor(Term):
     def functions(self, axis: Axis, shape: Shape, density: Density) -> Functions:
         return self.groups(axis) * (density > 0)[:, None], 0 * density[:, : self.size]
 
-    def loose(self, axis: Axis, shape: Shape, density: Density) -> Functions:
+    def loose(self, axis: Axis, shape: Shape, density: Density, linked: bool) -> Functions:
         functions, penalty = self.functions(axis, shape, density)
         return functions[:, 1:], penalty[:, 1:]
 

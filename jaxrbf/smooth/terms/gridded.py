@@ -21,7 +21,7 @@ class Curveless(Term):
     def functions(self, axis: Axis, shape: Shape, density: Density) -> Functions:
         return 0 * density[:, None], 0 * density[:, :1]
 
-    def loose(self, axis: Axis, shape: Shape, density: Density) -> Functions:
+    def loose(self, axis: Axis, shape: Shape, density: Density, linked: bool) -> Functions:
         return self.functions(axis, shape, density)
 
     def freedom(self, axis: Axis, shape: Shape, density: Density) -> Float[Array, "terms"]:

@@ -125,8 +125,11 @@ class Term(ABC):
         """A few functions for the start of a fit of so many rows and terms."""
         return self.functions(axis, self.given(axis.width), density)
 
-    def loose(self, axis: Axis, shape: Shape, density: Density) -> Functions:
-        """Functions for bands and tests, none of them a combination of the others and a constant."""
+    def loose(self, axis: Axis, shape: Shape, density: Density, linked: bool) -> Functions:
+        """Functions for bands and tests, none of them a combination of the others and a constant.
+
+        `linked` says that they are under a family.
+        """
         return self.functions(axis, shape, density)
 
     def groups(self, axis: Axis) -> Float[Array, "terms groups nodes"]:

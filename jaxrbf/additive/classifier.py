@@ -60,8 +60,10 @@ class AdditiveClassifier(ClassifierMixin, AdditiveModel):
         classes, codes = np.unique(labels, return_inverse=True)
         if len(classes) > 2:
             raise ValueError(f"Only binary classification is supported, and y has {len(classes)} classes.")
-        if len(classes) < 2:
-            raise ValueError(f"y has {len(classes)} class, and two are needed.")
+        weight = np.asarray(1 if sample_weight is None else sample_weight)
+        present = codes[weight[known] != 0] if weight.shape == y.shape and weight.any() else codes
+        if len(set(present)) < 2:
+            raise ValueError("y has only one class among the rows that count, and two are needed.")
         coded = np.full(len(y), np.nan)
         coded[known] = codes
         return self._fit(X, pd.Series(coded, name=name), sample_weight, prob, tuple(classes.tolist()))

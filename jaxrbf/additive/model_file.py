@@ -59,7 +59,7 @@ _BANDS = (
     "departure",
     "widening",
 )
-_FAMILY = ("least", "trials", "nudge", "binary", "free", "dispersion", "flips", "order", "moments")
+_FAMILY = ("least", "trials", "nudge", "absurd", "binary", "free", "dispersion", "flips", "order", "moments")
 _GRID = ("term", "sides", "values", "mass")
 _GRID_NODES = ("down_nodes", "across_nodes")
 _PRODUCTS = ("down", "across", "means", "start")

@@ -16,6 +16,7 @@ from jaxrbf.smooth.equations import (
     Point,
     Solvers,
     Sums,
+    exact_normal,
     newton,
     patches_of,
     row_sums,
@@ -37,6 +38,7 @@ _NARROWED = 0.7  # the start's scale is inflated by them
 ROUGH = 0.01  # the tolerance while the plan may change
 _ROUGH_STEPS, _STEPS = 7, 30  # of a round, until the plan stands and after
 _FAMILY_STEPS = 12  # after it, under a family, whose curvature moves with the fit
+_FAR = 0.2  # a step of the links
 _FALLING = 0.2  # in the log of the scale, over a round
 _GAIN, _GAIN_PER_ROW = 4.0, 1e-5  # a choice that gains less, in -2 log likelihood, is the last
 _DRIFT = 0.1  # in a correlation over a round, as a share of its distance from 1
@@ -190,6 +192,9 @@ class Descent:
         gradient = now.equations.gradient(point, sums, self.controls, self.loss)
         move = newton(now.solvers, gradient)
         square = abs(_product(move, gradient, fit.scale))
+        if fit.family is not None:  # a mean that is still far off would pass for dispersion
+            far = move.coefficients @ gradient.coefficients > _FAR**2
+            move = move._replace(log_scale=xp.where(far, xp.minimum(move.log_scale, 0), move.log_scale))
         stride = ops.cond(
             # A row that the solvers took for rejected may make a step seem short that is not.
             (square > _SHORT**2) | (move.coefficients @ move.coefficients > fit.scale**2),
@@ -314,7 +319,13 @@ class Descent:
         equations, scores = Equations.of(sample, terms, plan, self.controls), under(seen.scores, shape.warp)
         pull = equations.joint.project(scores, seen.grids) / sums.information
         choice = Choice(
-            pull, terms.directions, evidence.variance * evidence.pull * self.controls.stiffness, stands
+            pull,
+            terms.directions,
+            evidence.variance * evidence.pull * self.controls.stiffness,
+            stands,
+            partial(exact_normal, sample, fit, self.loss, sums.information)
+            if sample.blocks and family
+            else None,
         )
         equations, solvers, coefficients, gain = equations.linearise(
             rows, places, rows.curvature(self.loss, fit.tuning), must_stand | may_stand, choice

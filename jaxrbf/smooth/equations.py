@@ -1,5 +1,7 @@
 """The estimating equations at given smoothness, and the Newton step that is 0 at their solution."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,6 +24,8 @@ from jaxrbf.smooth.terms import Terms
 from jaxrbf.smooth.terms.term import Axis, Density, Shape
 from jaxrbf.smooth.weighing import Tables, Weighing, total
 
+_TRACE = 0.01
+_ENOUGH_ROWS = 400  # of a pilot, counted by their information
 _LEAST_SLOPE = 0.6  # above a half, no step can overshoot by more than it gains
 
 
@@ -68,12 +72,23 @@ class Solvers(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """What the choice of a balance needs, besides the normal equations."""
+    """What the choice of a balance needs, besides the pilot's normal equations."""
 
     gradient: Float[Array, "size"]  # of the scores alone
     directions: np.ndarray
     variance: Float[Array, ""]
     stands: Bool[Array, ""]
+    all_rows: Callable[[Joint], Normal] | None  # their normal equations, if the pilot's may not do
+
+
+def exact_normal(sample: Sample, fit: Tables, loss: str, information: Array, joint: Joint) -> Normal:
+    return total(sample, None, fit, loss, _normal, joint, information)
+
+
+def _normal(rows: Weighing, fit: Tables, loss: str, joint: Joint, information: Array) -> Normal:
+    return Design(joint, rows.places, rows.block.cells).normal(
+        rows.curvature(loss, fit.tuning) / information, rows.fitted
+    )
 
 
 def row_sums(
@@ -126,9 +141,14 @@ def _dispersion_terms(rows: Weighing, family: Family, loss: str) -> tuple[Array,
     return ops.cond(family.free, terms, lambda: (ops.xp.zeros_like(link),) * 4)
 
 
-def basis_of(terms: Terms, axes: Axis, shape: Shape, density: Density, controls: Controls) -> Basis:
+def basis_of(
+    terms: Terms, axes: Axis, shape: Shape, density: Density, controls: Controls, family: Family | None
+) -> Basis:
+    """A trace of a family's prior settles what no row does, as where there are more functions than rows."""
     basis = with_constant(terms.basis(lambda term, *own: term.functions(*own), axes, shape, density))
-    return basis._replace(penalty=controls.stiffness * basis.penalty).in_use()
+    return basis._replace(
+        penalty=controls.stiffness * basis.penalty + (_TRACE * family.nudge if family else 0)
+    ).in_use()
 
 
 def patches_of(sample: Sample, terms: Terms) -> tuple[Patch, ...]:
@@ -152,7 +172,9 @@ class Equations(NamedTuple):
         freedom = terms.each(lambda term, *parts: term.freedom(*parts), *own)
         return cls(
             plan,
-            plan.balance.applied(Joint(basis_of(terms, *own, controls), patches_of(sample, terms))),
+            plan.balance.applied(
+                Joint(basis_of(terms, *own, controls, plan.family), patches_of(sample, terms))
+            ),
             noise_of(sample, terms, warp),
             freedom,
             sample.count,
@@ -213,6 +235,14 @@ class Equations(NamedTuple):
             len(self.noise.shares),
         )
 
+        def normal_of(joint: Joint, design: Design) -> Normal:
+            """Under a family a few rows may hold most of the information, and a pilot may lack them."""
+            own = partial(design.normal, weight, rows.fitted)
+            if choice.all_rows is None:
+                return own()
+            thin = weight.sum() ** 2 < _ENOUGH_ROWS * (weight @ weight)
+            return ops.cond(thin, partial(choice.all_rows, joint), own)
+
         def solved(joint: Joint, design: Design, normal: Normal) -> tuple[System, Array, Array]:
             system = normal.solver(*joint.penalties)
             # Solved twice, since an explicit inverse is inexact where functions repeat one another.
@@ -222,7 +252,7 @@ class Equations(NamedTuple):
 
         def of_curves(basis: Basis) -> tuple[System, Array, Array]:
             design, more = Design(Joint(basis), places, ()), (0, size - len(basis.penalty))
-            system, fit, doubt = solved(Joint(basis), design, design.normal(weight, rows.fitted))
+            system, fit, doubt = solved(Joint(basis), design, normal_of(Joint(basis), design))
             return (
                 (System(xp.pad(system.inverse, more)), xp.pad(fit, more), doubt)
                 if more[1]
@@ -231,9 +261,9 @@ class Equations(NamedTuple):
 
         if joint.patches or joint.held is not None:
             design = Design(joint, places, rows.block.cells)
-            normal = design.normal(weight, rows.fitted)
+            normal = normal_of(joint, design)
             stepped = normal._replace(target=normal.target + choice.gradient)
-            balance, gain = balanced(stepped, joint, plan.balance, *choice[1:])
+            balance, gain = balanced(stepped, joint, plan.balance, *choice[1:4])
             joint = balance.applied(joint)
             system, coefficients, doubt = solved(joint, design, normal)
             # Whole, so that it too stands under a small change of the data.

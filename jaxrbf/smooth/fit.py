@@ -157,7 +157,7 @@ def _solution(
         trusted=trusted,
         patches=state.round.equations.joint.patches,
         flat=state.round.equations.plan.balance.flat,
-        family=fit.family,
+        family=fit.family and fit.family._replace(absurd=0 * fit.family.absurd),
         repeats=repeats,
         narrowest=state.round.coarse,
         grows=state.round.grows,

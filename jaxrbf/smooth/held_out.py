@@ -29,7 +29,7 @@ def held_out(rows: Rows, solution: Any, controls: Controls, settings: Settings) 
     fit = tables_of(solution, terms, controls.tuning)
     block = place(rows, frame_of(solution, xp.finfo(rows.y.dtype).max ** 0.25), terms)
     own = weigh(without_far_rows(block, curves.trusted), fit, settings.loss)
-    basis = basis_of(terms, curves.axes, shape_of(solution), curves.density, controls)
+    basis = basis_of(terms, curves.axes, shape_of(solution), curves.density, controls, curves.family)
     total = own.information.sum()
     curvature = xp.maximum(own.curvature(settings.loss, fit.tuning), 0) / total
     doubt = basis.on_used(

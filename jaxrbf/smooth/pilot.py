@@ -28,7 +28,7 @@ def start_size(rows: int, terms: Terms) -> int:
 
 
 def draw(rows: Rows, blocks: list[Block], nodes: int, size: int) -> Rows:
-    """Systematically, and more often from thinly filled nodes, so that no tail or rare level is missed.
+    """Systematically, and more often from thinly filled nodes, so that no tail, level or event is missed.
 
     Each row's `prob` makes up for its chance of being drawn.
     """
@@ -36,8 +36,13 @@ def draw(rows: Rows, blocks: list[Block], nodes: int, size: int) -> Rows:
     filled = over_blocks(_filled, blocks, nodes=nodes)
     rarity = (1 / xp.where(filled > 0, filled * (filled > 0).sum(axis=2, keepdims=True), xp.inf)).ravel()
 
+    sides = None if blocks[0].observed is None else over_blocks(_zero_or_not, blocks)
+
     def chances(block: Block) -> Array:
-        return block.mass * backend(rarity).take(rarity, _cells(block, nodes)).sum(axis=0)
+        own = backend(rarity).take(rarity, _cells(block, nodes)).sum(axis=0)
+        if sides is not None and block.observed is not None:
+            own += rows.x.shape[1] / 2 / xp.where(block.observed.y > 0, *xp.maximum(sides, 1e-9))
+        return block.mass * own
 
     chance = xp.concatenate(in_threads(chances, blocks))
     chance = xp.minimum(chance, chance.sum() / size)
@@ -54,6 +59,11 @@ def draw(rows: Rows, blocks: list[Block], nodes: int, size: int) -> Rows:
 def _cells(block: Block, nodes: int) -> Array:
     """Each row's interval, and for a line's far rows one of a second set."""
     return block.places.node[0] + len(block.places.node[0]) * nodes * block.beyond().astype("int32")
+
+
+def _zero_or_not(block: Block) -> Array:
+    some = block.mass @ (block.observed.y > 0) if block.observed else 0
+    return backend(block.y).xp.stack([some, block.mass.sum() - some])
 
 
 def _filled(block: Block, nodes: int) -> Array:

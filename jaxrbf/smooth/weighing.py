@@ -173,8 +173,10 @@ def _under_family(
 
     slack, deviate = ops.cond(fit.uneven, slackened, lambda: (xp.zeros_like(size), deviate))
     weight = family.weight(deviate, judged, loss, fit.tuning)
-    working = working + family.pull(observed, link, judged) - moments.shift * variance / (1 + variance)
-    residual, information = working * moments.gain, block.mass * moments.share * fit.scale**2 / variance
+    precision, prior = moments.share / variance, family.prior(fitted)
+    pull = precision * moments.gain * (working - moments.shift * variance / (1 + variance)) - prior * fitted
+    precision += prior + family.steadying(weight * working, weight * pull, fitted)
+    residual, information = pull / precision, block.mass * fit.scale**2 * precision
     own = residual, size / fit.scale, slack, deviate, information, weight, information * weight * residual
     return FamilyWeighing(
         block, places, components, fitted, *own, Linked(family, link, judged, moments, distance)

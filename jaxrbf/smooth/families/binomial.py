@@ -84,10 +84,6 @@ class Binomial(Family):
         beyond = backend(deviate).xp.maximum(abs(deviate) - _WHOLE, 0) * ~self.binary
         return LOSSES[loss].weight(2 * beyond, tuning)
 
-    def pull(self, rows: Observed, link: Array, judged: Judged) -> Array:
-        yes, no = chances(link)
-        return self.nudge * (no - yes) * judged.variance * self._worth(rows.trials)
-
     def tabulated(self, loss: str, tuning: Array) -> Array:
         return self.moments
 

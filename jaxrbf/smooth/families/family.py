@@ -14,9 +14,11 @@ from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.tables import Places
 
 LOGS = np.linspace(-9, 13, 45)  # of the means at which moments are tabulated
-_PSEUDO_ROWS = (0.25, 1e-7)  # that keep every estimate finite: under a robust loss, and under the classical
+# Of the links about the typical one, which keeps every estimate finite: under a robust loss, and the classical.
+_PRIOR_VARIANCE, _FADES = (1e2, 1e7), 20.0
 _LONGEST = 1.5  # step of a row's link
 _CORE = 3.5  # Tukey's constant, in the dispersion's equation
+_MOST_DISPERSION = 100.0
 _DISPERSED = 2.5  # standard errors
 
 
@@ -45,7 +47,8 @@ class Moments(NamedTuple):
 class Parameters(NamedTuple):
     least: Float[Array, ""]  # a typical row's noise on the link's scale, with no dispersion
     trials: Float[Array, ""]  # of a typical row
-    nudge: Float[Array, ""]  # pseudo-data in each row
+    nudge: Float[Array, ""]  # each row's part of the prior's precision
+    absurd: Float[Array, ""]  # a chance that no row should have; 0 once the fit is over
     binary: Bool[Array, ""]  # every row is one label
     free: Bool[Array, ""]  # the dispersion is being estimated
     dispersion: Float[Array, ""]  # the variance that it adds on the link's scale
@@ -86,7 +89,8 @@ class Family(Parameters):
         return cls(
             least,
             trials,
-            _PSEUDO_ROWS[not robust] / (count * trials),
+            1 / (_PRIOR_VARIANCE[not robust] * count),
+            0.01 / count,
             binary,
             ~binary,
             zero,
@@ -145,9 +149,16 @@ class Family(Parameters):
         size = judged.working / backend(deviate).xp.sqrt(judged.variance) if loss == "huber" else deviate
         return LOSSES[loss].weight(size, tuning)
 
-    def pull(self, rows: Observed, link: Array, judged: Judged) -> Array:
-        """What the pseudo-data add to the working residual."""
-        return 0 * link
+    def prior(self, fitted: Float[Array, "rows"]) -> Float[Array, "rows"]:
+        """Each row's precision toward the typical link. It fades, so that no far row has much pull."""
+        return self.nudge / backend(fitted).xp.sqrt(1 + (fitted / _FADES).clip(-1e15, 1e15) ** 2)
+
+    def steadying(self, working: Array, pull: Array, fitted: Array) -> Array:
+        """More curvature for a row that the fit makes absurd. It has next to none, and would throw a step."""
+        ops, times = backend(pull), abs(working) * self.absurd
+        return ops.cond(
+            times.max() > 1, lambda: abs(pull) / (4 + abs(fitted)) * (times - 1).clip(0, 1), lambda: 0 * pull
+        )
 
     def corrections(self, link: Float[Array, "rows"]) -> Moments:
         ops = backend(link)
@@ -192,7 +203,9 @@ class Family(Parameters):
     def scale_step(self, sums: tuple[Array, ...], spent: Array, scale: Array) -> Float[Array, ""]:
         """For the log of the scale."""
         xp = backend(scale).xp
-        wanted = (self.least**2 + xp.maximum(self._estimate(sums, spent), 0) * self.free) / scale**2
+        wanted = (
+            self.least**2 + self._estimate(sums, spent).clip(0, _MOST_DISPERSION) * self.free
+        ) / scale**2
         return xp.log(wanted.clip(0.1, 8)) / 2
 
     def surveyed(self, rows: Observed, link: Array, mass: Array) -> Array:

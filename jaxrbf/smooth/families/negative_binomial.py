@@ -88,9 +88,6 @@ class NegativeBinomial(Family):
     def is_known(self, loss: str) -> bool:
         return loss == "squared"
 
-    def pull(self, rows: Observed, link: Array, judged: Judged) -> Array:
-        return self.nudge * (judged.variance - self.dispersion)
-
     def tail(self, rows: Observed, link: np.ndarray, above: np.ndarray) -> np.ndarray:
         y, mean = np.minimum(rows.y, 1e15), np.exp(bounded(link))
         size, ratio = self._shape(mean, self.dispersion)

@@ -9,15 +9,9 @@ import pandas as pd
 
 import jaxrbf
 from experiments.benchmarks.harness import has_r, run_r
-from experiments.family_designs import DESIGNS, draw
+from experiments.family_designs import DESIGNS, R_FAMILIES, draw
 from experiments.terms_study import tabulate
 
-R_FAMILIES = {
-    "poisson": "poisson",
-    "negative_binomial": "nb()",
-    "gamma": 'Gamma("log")',
-    "binomial": "binomial",
-}
 MGCV = """
 suppressMessages(library(mgcv))
 error <- function(rows, used) tryCatch({{

@@ -8,6 +8,12 @@ import pandas as pd
 from scipy.special import expit
 
 Rng = np.random.Generator
+R_FAMILIES = {
+    "poisson": "poisson",
+    "negative_binomial": "nb()",
+    "gamma": 'Gamma("log")',
+    "binomial": "binomial",
+}
 
 
 class Design(NamedTuple):

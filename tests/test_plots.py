@@ -184,6 +184,7 @@ def test_a_constant_response_can_be_drawn(scale, scaled):
     model = SimpleNamespace(
         response_="y",
         link_name_="y",
+        family_="gaussian",
         columns_=(Column("x"),),
         terms_=(Part("x", "smooth", (0,)),),
         covariates_=x[:, None],

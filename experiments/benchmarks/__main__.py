@@ -2,7 +2,18 @@ from importlib import import_module
 
 import click
 
-NAMES = ("first_fit", "scaling", "terms", "release", "tuning", "binning", "rbf", "simulation", "companions")
+NAMES = (
+    "first_fit",
+    "scaling",
+    "terms",
+    "families",
+    "release",
+    "tuning",
+    "binning",
+    "rbf",
+    "simulation",
+    "companions",
+)
 
 
 @click.command()

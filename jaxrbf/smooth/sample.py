@@ -130,6 +130,7 @@ def _link_units(
     binary = xp.asarray(False) if rows.trials is None else (rows.count * abs(rows.trials - 1)).sum() == 0
     offset = rows.count @ terms.offset(rows.x) / count if terms.offsets.any() else 0
     link = family.centre(median + offset, rows.count @ rows.y / count, binary)
+    link = xp.round(4 * link) / 4 if family.separates else link  # the prior's centre, which has no derivative
     first = family.first(link, trials, count, binary, robust)
     step = None if family.step is None else family.step + 0 * count
     limit = 0 * count + xp.finfo(count.dtype).eps ** -0.6

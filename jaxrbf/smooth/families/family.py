@@ -61,6 +61,7 @@ class Family(Parameters):
     tested: ClassVar[bool] = False  # it has no dispersion unless the rows show one
     step: ClassVar[float | None] = 0.0  # of its lattice; None if equal rows are always evidence
     levels_off: ClassVar[bool] = True  # beyond the good rows its curves do, or else the mean would explode
+    separates: ClassVar[bool] = True  # its likelihood may be greatest at an infinite link
     nodes: ClassVar[int] = 1  # of its moments
 
     @staticmethod
@@ -89,7 +90,7 @@ class Family(Parameters):
         return cls(
             least,
             trials,
-            1 / (_PRIOR_VARIANCE[not robust] * count),
+            1 / (_PRIOR_VARIANCE[not (robust and cls.separates)] * count),
             0.01 / count,
             binary,
             ~binary,

@@ -12,6 +12,8 @@ _POINTS = 128
 
 
 class Gamma(Family):
+    separates = False
+
     @property
     def variance(self) -> Float[Array, ""]:
         return self.dispersion + self.least**2

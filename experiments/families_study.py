@@ -1,4 +1,4 @@
-"""Each family, clean and spoiled: its error beside mgcv's, its bands, its test, and the rows that it lists."""
+"""Each family, clean and spoiled: its error beside mgcv's, its bands, its test, and the rows it lists."""
 
 import warnings
 from typing import Any

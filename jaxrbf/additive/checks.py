@@ -51,7 +51,7 @@ def check_sample(sample: Sample, options: Options) -> None:
     rows = len(sample.y)
     terms, factors = sample.design.parts[: sample.design.shown], _fixed_factors(sample)
     parameters = 1 + len(terms) + sum(max(0, len(sample.columns[j].levels) - 2) for j in factors)
-    # Labels often come with more columns than rows, and the prior that bounds a separated fit bounds that too.
+    # Labels often come with more columns than rows. The prior that bounds a separated fit bounds that too.
     if rows <= (1 if options.family == "binomial" else parameters):
         dropped = f" ({describe_gaps(sample.gaps)})" if sample.gaps else ""
         raise ValueError(

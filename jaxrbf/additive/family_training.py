@@ -96,7 +96,7 @@ class FamilyTraining(Training):
 
     @property
     def _unlikely(self) -> float:
-        """A label with less chance than this is listed: it is probably wrong, and few right ones are as rare."""
+        """A label with less chance than this is listed: it is probably wrong, and few right ones are so."""
         rarer, count = self._family.mean(-abs(self.link)), self._count
         order = np.argsort(rarer)
         few = np.searchsorted(np.cumsum((rarer * count)[order]), _FALSE_ALARMS * count.sum())

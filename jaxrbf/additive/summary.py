@@ -106,11 +106,8 @@ def _family(model: Model) -> str:
         variance = f"the variance is mean + {dispersion:.3g} mean^2"
         if facts.family == "negative_binomial":
             return f"{name}; {variance}"
-        return (
-            f"{name}; overdispersed: the counts vary more than a Poisson allows ({variance}), and {allowed}"
-            if dispersion
-            else name
-        )
+        more = f"overdispersed: the counts vary more than a Poisson allows ({variance}), and {allowed}"
+        return f"{name}; {more}" if dispersion else name
     if dispersion:
         return f"{name}; overdispersed: the trials of a row have a correlation of {dispersion:.2g}, and {allowed}"
     if facts.labels:

@@ -84,7 +84,7 @@ class Options:
         check_choice("family", self.family, FAMILY_NAMES)
         if not self.is_gaussian and self.method == "rbf":
             raise ValueError(
-                f"method='rbf' is only for a Gaussian response: use method='smooth' with family={self.family!r}."
+                f"method='rbf' is only for a Gaussian response: family={self.family!r} needs 'smooth'."
             )
         if not self.is_gaussian and (self.scale is not None or self.noise == "varying"):
             raise ValueError(

@@ -32,7 +32,7 @@ def check_response(family: str, y: np.ndarray, weight: np.ndarray | None, name: 
 
 
 def as_two_values(y: np.ndarray, family: str) -> tuple[np.ndarray, tuple[float, ...]]:
-    """As 0 and 1, with the values that these stand for; or as it is. Under the binomial, shares stay shares."""
+    """As 0 and 1, with what these stand for; or as it is. Under the binomial, shares stay shares."""
     if len(np.unique(y[:8])) > 2:
         return y, ()
     low, high = float(y.min()), float(y.max())

@@ -21,7 +21,7 @@ from jaxrbf.smooth.system import Design, Normal, System
 from jaxrbf.smooth.tables import Basis, Places
 from jaxrbf.smooth.tails import attached
 from jaxrbf.smooth.terms import Terms
-from jaxrbf.smooth.terms.term import Axis, Density, Shape
+from jaxrbf.smooth.terms.term import WIDE, Axis, Density, Shape
 from jaxrbf.smooth.weighing import Tables, Weighing, total
 
 _TRACE = 0.01
@@ -189,7 +189,7 @@ class Equations(NamedTuple):
 
     def spent_on(self, loss: str) -> Float[Array, ""]:
         """Against a family's dispersion. A classical likelihood with no penalty allows for none."""
-        family, penalised = self.plan.family, self.joint.penalty.any()
+        family, penalised = self.plan.family, (self.plan.shape.share < WIDE).any() | (self.plan.freedom > 0)
         return self.spent * (penalised if family is not None and family.is_known(loss) else 1)
 
     def tables(self, point: Point) -> Tables:

@@ -34,7 +34,7 @@ def likelihood_score(
 ) -> Float[Array, ""]:
     """exp(mean of -2 log likelihood), up to a factor: for a Gaussian that would be the mean squared error.
 
-    Under a robust loss no row's deviance counts for more than Tukey's bound, nor does one that is not `known`.
+    Under a robust loss no row's deviance counts for more than Tukey's bound, nor does one not `known`.
     """
     xp, family = backend(link).xp, family.held(loss)
     observed = Observed(xp.where(rows.count > 0, rows.y, 1), 0, rows.trials)

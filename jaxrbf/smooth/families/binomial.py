@@ -14,7 +14,7 @@ from scipy.special import betainc
 from jaxrbf.robust.losses import LOSSES
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.families.family import Family, Judged, Moments, Observed, signed_root
-from jaxrbf.smooth.families.flips import as_link, binned, chances, flipped, likeliest
+from jaxrbf.smooth.families.flips import CAUTIOUS, as_link, binned, chances, flipped, likeliest
 
 _WHOLE = 2.5  # a share keeps its whole weight up to this deviate, so that its mean needs no correction
 _SURE, _LONGEST = 5.0, 4.0  # of a link, and of its step
@@ -129,8 +129,8 @@ class Binomial(Family):
 
     @property
     def stretch(self) -> float:
-        """Flips that spare the doubtful labels are only the default. Even ones would mean larger effects."""
-        return min(2 * float(self.flips), 0.2) if self.order > 1 else 0.0
+        """Even flips would mean larger effects than cautious ones."""
+        return min(2 * float(self.flips), 0.2) * float(self.order - 1) / (CAUTIOUS - 1)
 
     def tail(self, rows: Observed, link: np.ndarray, above: np.ndarray) -> np.ndarray:
         chance, worth = self.mean(np.where(above, link, -link)), self._worth(rows.trials)

@@ -14,7 +14,7 @@ from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.tables import Places
 
 LOGS = np.linspace(-9, 13, 45)  # of the means at which moments are tabulated
-# Of the links about the typical one, which keeps every estimate finite: under a robust loss, and the classical.
+# Of the links about the typical one, to keep every estimate finite: under a robust loss, and the classical.
 _PRIOR_VARIANCE, _FADES = (1e2, 1e7), 20.0
 _LONGEST = 1.5  # step of a row's link
 _CORE = 3.5  # Tukey's constant, in the dispersion's equation
@@ -146,9 +146,13 @@ class Family(Parameters):
         return self
 
     def weight(self, deviate: Array, judged: Judged, loss: str, tuning: Array) -> Array:
-        """Huber's loss bounds a row's influence only if it reads the Pearson residual."""
-        size = judged.working / backend(deviate).xp.sqrt(judged.variance) if loss == "huber" else deviate
-        return LOSSES[loss].weight(size, tuning)
+        """Huber's loss bounds a row's influence only if it reads the Pearson residual.
+
+        Its corner is rounded, or else the moments would have corners between their nodes.
+        """
+        if loss == "huber":
+            return (1 + judged.working**2 / (judged.variance * tuning**2)) ** -0.5
+        return LOSSES[loss].weight(deviate, tuning)
 
     def prior(self, fitted: Float[Array, "rows"]) -> Float[Array, "rows"]:
         """Each row's precision toward the typical link. It fades, so that no far row has much pull."""

@@ -1,8 +1,8 @@
 """Wrong labels. They keep the chance of either label from falling below a floor.
 
-With odds o and a floor at odds e, the odds seen are ((o^k + e^k) / (1 + (e o)^k))^(1 / k). At k = 1 every label
-has the same chance of a flip (Copas 1988). At a larger k, labels that were in doubt anyway keep more of their
-odds. That is the default: to undo flips that are not there would overstate every effect.
+With odds o and a floor at odds e, the odds seen are ((o^k + e^k) / (1 + (e o)^k))^(1 / k). At k = 1 all
+labels have the same chance of a flip (Copas 1988). But few rows cannot tell how far that has flattened the
+fit, and to undo too much would overstate every effect. So they get a larger k, which spares doubtful labels.
 """
 
 import numpy as np
@@ -10,12 +10,12 @@ from jaxtyping import Float
 
 from jaxrbf.runtime.backends import Array, backend
 
-ORDERS = (2.5, 1.0)
+CAUTIOUS, _MANY = 2.5, 2500  # k for few rows, and the rows at which it is halfway to 1
 _BINS, _WIDEST = 72, 9.0  # of the links
 _CHANCES = np.r_[0, 0.3 * 0.7 ** np.arange(20)[::-1]]
-# In -2 log likelihood: what any flips must gain, what k = 1 must, and what a chance of 1 would cost.
-_CLEAR, _EVEN, _DOUBT = 2.0, 4.0, 12.0
-_RUNG = 0.05  # of the chance's log
+# In -2 log likelihood: what any flips must gain, and what a chance of 1 would cost.
+_CLEAR, _DOUBT = 2.0, 12.0
+_RUNG = 0.05  # of the chance's log, and of k
 _CALIBRATIONS = 4
 
 
@@ -52,7 +52,8 @@ def likeliest(sums: Float[Array, "3 bins"]) -> tuple[Float[Array, ""], Float[Arr
     """The floor and k. Flips flatten a fit that ignores them, so each candidate may shift and stretch it."""
     ops, used = backend(sums), backend(sums).needed(sums.T)
     xp, (rows, ones, links) = ops.xp, sums[:, used]
-    flips, order = (own.reshape(-1, 1).astype(sums.dtype) for own in np.meshgrid(_CHANCES, ORDERS))
+    flips, worth = _CHANCES.astype(sums.dtype)[:, None], 4 * ones.sum() * (1 - ones.sum() / rows.sum())
+    order = 1 + _RUNG * xp.round((CAUTIOUS - 1) / (1 + (worth / _MANY) ** 2) / _RUNG)
     links = links / (rows + 1e-30)
     design = xp.stack([1 + 0 * links, links - rows @ links / rows.sum()])
     products = xp.stack([design[0], design[1], design[1] ** 2]).T
@@ -67,11 +68,10 @@ def likeliest(sums: Float[Array, "3 bins"]) -> tuple[Float[Array, ""], Float[Arr
 
     yes, no, _ = flipped(ops.repeat(step, links + 0 * flips, _CALIBRATIONS), flips, order)
     misfit = -2 * (xp.log(yes) @ ones + xp.log(no) @ (rows - ones))
-    cost = (misfit + (_DOUBT * flips + _EVEN * (order == 1))[:, 0]).reshape(len(ORDERS), -1)
-    kind = cost.min(axis=1).argmin()
-    best = 2 + cost[kind, 2:-1].argmin()
-    before, at, after = (cost[kind, best + offset] for offset in (-1, 0, 1))
+    cost = misfit + _DOUBT * flips[:, 0]
+    best = 2 + cost[2:-1].argmin()
+    before, at, after = (cost[best + offset] for offset in (-1, 0, 1))
     between = ((before - after) / (2 * (before - 2 * at + after) + 1e-9)).clip(-1, 1)  # by a parabola
     log = xp.log(xp.asarray(flips)[best, 0]) - between * float(np.log(0.7))
     clear = misfit[0] - misfit.min() > _CLEAR
-    return xp.exp(_RUNG * xp.round(log / _RUNG)) * clear, xp.asarray(ORDERS, sums.dtype)[kind]
+    return xp.exp(_RUNG * xp.round(log / _RUNG)) * clear, order

@@ -40,7 +40,7 @@ class Sums(NamedTuple):
 
 
 def weighed(block: Block, copies: np.ndarray, fit: Tables, loss: str) -> Weighed:
-    """`copies` is how often each row stands in the data, in units of the count, over its chance to be seen."""
+    """`copies` is how often each row stands in the data, in units of the count, over its `prob`."""
     own = weigh(block, fit, loss)
     excess = copies * own.noise**2 * evened(own.noise) if fit.family is None else copies
     return Weighed(own, own.information * own.weight, excess)

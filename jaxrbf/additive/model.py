@@ -92,7 +92,7 @@ class Model:
     def in_own_units(self, link: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             if self.family is not None:
-                return self._between_labels(self.family.mean(link))
+                return self._between_labels(self.family.mean(bounded(link)))
             return TRANSFORMS[self.facts.transform].undo(link) if self.facts.transform else link
 
     def slopes(self, x: np.ndarray) -> np.ndarray:

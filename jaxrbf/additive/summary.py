@@ -109,7 +109,7 @@ def _family(model: Model) -> str:
         more = f"overdispersed: the counts vary more than a Poisson allows ({variance}), and {allowed}"
         return f"{name}; {more}" if dispersion else name
     if dispersion:
-        return f"{name}; overdispersed: the trials of a row have a correlation of {dispersion:.2g}, and {allowed}"
+        return f"{name}; overdispersed: a row's trials have a correlation of {dispersion:.2g}, and {allowed}"
     if facts.labels:
         low, high = (f"{label:g}" if isinstance(label, float) else repr(label) for label in facts.labels)
         name = f"{name}, for {high} against {low}"

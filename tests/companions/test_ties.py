@@ -37,7 +37,7 @@ TIED = {
 @pytest.mark.filterwarnings("ignore:More than half")
 def test_the_slope_is_the_additive_models(method, case):
     model = RobustLinearRegressor(method).fit(X, TIED[case])
-    additive = AdditiveRegressor(terms={0: "linear", 1: "linear"}).fit(X, TIED[case])
+    additive = AdditiveRegressor(family="gaussian", terms={0: "linear", 1: "linear"}).fit(X, TIED[case])
     assert model.coef_[0] == pytest.approx(additive.slopes(X[:1])[0, 0], abs=1.5 * model.coef_se_[0])
     assert model.coefficients()["p_value"]["x0"] < 1e-3
     assert model.is_outlier().mean() < 0.1

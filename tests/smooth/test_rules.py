@@ -131,4 +131,8 @@ def test_a_row_that_is_wild_in_x_and_y_costs_the_others_nothing(kind, size):
 @pytest.mark.filterwarnings("ignore:More than half")
 def test_two_values_are_no_lattice():
     x, *_ = two_curves(0)
-    np.testing.assert_allclose(fit(x, 5 + 995 * (np.arange(500) < 25)).fitted_, 5, atol=1e-4)
+    np.testing.assert_allclose(
+        jaxrbf.AdditiveRegressor(family="gaussian").fit(x, 5 + 995 * (np.arange(500) < 25)).fitted_,
+        5,
+        atol=1e-4,
+    )

@@ -22,7 +22,9 @@ def _default_link(indices: Float[np.ndarray, "rows directions"], y: pd.Series) -
     from jaxrbf.additive.estimator import AdditiveRegressor  # slow to import, and often not needed
 
     # Named, so that its summary and warnings do not seem to speak of the caller's columns.
-    return AdditiveRegressor().fit(pd.DataFrame(indices, y.index, index_names(indices.shape[1])), y)
+    return AdditiveRegressor(family="gaussian").fit(
+        pd.DataFrame(indices, y.index, index_names(indices.shape[1])), y
+    )
 
 
 class IndexRegressor(RegressorMixin, BaseEstimator):

@@ -11,6 +11,7 @@ from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.families.family import LOGS, Family, Judged, Moments, Observed, bounded, signed_root
 
 _RARE = 0.02  # a smaller mean is judged as this one, so that no single event is rejected
+_SEARCHED = (-30.0, 18.0)  # links
 _WHOLE, _POINTS = 12, 32  # the quadrature sums over so many counts, and integrates beyond them
 
 
@@ -81,7 +82,12 @@ class NegativeBinomial(Family):
         ops, least = backend(rows.y), np.finfo(rows.y.dtype).eps ** 0.3
         xp, size = ops.xp, 1 / ops.xp.maximum(self.dispersion, least)
         ratio = self.dispersion / judged.variance  # the mean over itself plus `size`
-        score = ops.digamma(rows.y + size) - ops.digamma(size) + xp.log1p(-ratio) - ratio * judged.working
+        score = (
+            ops.digamma(rows.y + size)
+            - ops.digamma(size)
+            + xp.log(xp.maximum(1 - ratio, 1e-30))
+            - ratio * judged.working
+        )
         exact = expected - 2 * size**2 * score
         return xp.where(self.dispersion > least, exact, seen), expected, slope / (1 + self.dispersion * ratio)
 
@@ -97,8 +103,11 @@ class NegativeBinomial(Family):
         return np.maximum(up_to - self._chance(y, self._deviance(y, mean)) / 2, up_to / 2)
 
     def quantile(self, chance: np.ndarray, link: np.ndarray, doubt: np.ndarray) -> np.ndarray:
-        size, ratio = self._shape(np.exp(link), self.dispersion + doubt * (1 + self.dispersion))
-        return import_module("scipy.stats").nbinom.ppf(chance, size, 1 - np.maximum(ratio, 1e-15))
+        """SciPy's search can abort the process on extreme means, so those are scaled down to it."""
+        mean = np.exp(np.nan_to_num(link).clip(*_SEARCHED))
+        size, ratio = self._shape(mean, self.dispersion + np.nan_to_num(doubt) * (1 + self.dispersion))
+        counts = import_module("scipy.stats").nbinom.ppf(chance, size, 1 - np.maximum(ratio, 1e-15))
+        return np.round(counts * np.exp(np.maximum(link - _SEARCHED[1], 0)))
 
     @staticmethod
     def _shape(mean: np.ndarray, dispersion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -67,7 +67,7 @@ def bands(name: str, replicates: int) -> list[float]:
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(DESIGNS)))
 @click.option("--fits", default=12, show_default=True, help="Replicates for the errors; 0 skips them.")
-@click.option("--tests", default=250, show_default=True, help="Replicates for bands and tests; 0 skips them.")
+@click.option("--tests", default=200, show_default=True, help="Replicates for bands and tests; 0 skips them.")
 def main(names: tuple[str, ...], fits: int, tests: int) -> None:
     if fits:
         header = ["RMSE, clean", "over mgcv", "RMSE, spoiled", "over mgcv", "over mgcv told the outliers"]

@@ -62,8 +62,8 @@ class Terms(tuple[Term, ...]):
         return sum(x[:, j] for j in np.flatnonzero(self.offsets).tolist())
 
     def ordered_only(self, freedom: Array, rows: Array) -> Array:
-        """Degrees of freedom for the errors' correlation. Levels have no neighbours, and take all."""
-        unordered = np.array([term.has_levels for term in self])
+        """Degrees of freedom for the errors' correlation. Levels and offsets take all, and so get none."""
+        unordered = self.offsets | [term.has_levels for term in self]
         return backend(freedom).xp.where(unordered, rows, freedom) if unordered.any() else freedom
 
     def each(self, question: Callable[..., Any], *stacks: Any) -> Any:

@@ -35,12 +35,12 @@ def model_file():
 
 @main.command()
 def tutorial():
-    """The tutorial's printed output and its pictures."""
-    page = ROOT / "docs" / "tutorial.md"
-    with TemporaryDirectory() as folder, chdir(folder):
-        page.write_text(run_page(page), encoding="utf-8")
-        for picture in Path().glob("*.png"):
-            shutil.copyfile(picture, page.parent / "images" / picture.name)
+    """The printed output and the pictures of the tutorial and the README."""
+    for page in (ROOT / "docs" / "tutorial.md", ROOT / "README.md"):
+        with TemporaryDirectory() as folder, chdir(folder):
+            page.write_text(run_page(page), encoding="utf-8")
+            for picture in Path().glob("*.png"):
+                shutil.copyfile(picture, ROOT / "docs" / "images" / picture.name)
 
 
 if __name__ == "__main__":

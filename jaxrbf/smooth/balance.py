@@ -1,6 +1,6 @@
 """The penalties chosen on the whole system: each patch's weights, and where monotone curves are held.
 
-The weights take Fellner and Schall's steps toward the best marginal likelihood (Wood and Fasiolo 2017), which
+The weights take Fellner and Schall's steps toward the best marginal likelihood, which
 lengthen while they keep their direction. They end on a ladder, which a small change of the data leaves be.
 """
 

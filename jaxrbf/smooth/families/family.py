@@ -1,7 +1,7 @@
 """What the solver may ask of a family. The answers here are those of one with a log link.
 
 A row is weighed by its deviance residual. That trims a skewed response unevenly, so the weighted residual's
-mean under the model is taken off, and the fit estimates the mean (Cantoni and Ronchetti 2001).
+mean under the model is taken off, and the fit estimates the mean.
 """
 
 from typing import Any, ClassVar, NamedTuple, Self

@@ -1,7 +1,7 @@
 """Wrong labels. They keep the chance of either label from falling below a floor.
 
 With odds o and a floor at odds e, the odds seen are ((o^k + e^k) / (1 + (e o)^k))^(1 / k). At k = 1 all
-labels have the same chance of a flip (Copas 1988). But few rows cannot tell how far that has flattened the
+labels have the same chance of a flip. But few rows cannot tell how far that has flattened the
 fit, and to undo too much would overstate every effect. So they get a larger k, which spares doubtful labels.
 """
 

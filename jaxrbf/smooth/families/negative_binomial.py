@@ -115,7 +115,7 @@ class NegativeBinomial(Family):
         return size, mean / (mean + size)
 
     def _chance(self, y: Array, deviance: Array) -> Array:
-        """In Loader's (2000) form, which has no large terms to cancel."""
+        """In the saddlepoint form, which has no large terms to cancel."""
         return backend(y).xp.exp(-(deviance + self.alone(y) + self.cost(Observed(y, 0, None))) / 2)
 
     def _deviance(self, y: Array, mean: Array) -> Array:

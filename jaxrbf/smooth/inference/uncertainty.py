@@ -121,7 +121,7 @@ class Uncertainty(NamedTuple):
                 widest[grid.term] = ndtr(
                     _PEAKS * self._within(doubt.where_rows_are(grid, 2 * _BAND_POINTS), level)
                 )
-            else:  # Sidak's (1967) bound
+            else:  # Sidak's bound
                 widest[grid.term] = (1 + level ** (1 / np.count_nonzero(grid.mass))) / 2
         return widest
 

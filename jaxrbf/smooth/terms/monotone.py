@@ -1,7 +1,7 @@
 """A curve that only rises, or only falls.
 
-Where it would go the other way, a stiff penalty on its slope holds it level (Bollaerts, Eilers and van
-Mechelen 2006). The trace of disorder that this leaves is taken out of the finished table.
+Where it would go the other way, a stiff penalty on its slope holds it level. The trace of disorder that
+this leaves is taken out of the finished table.
 """
 
 import numpy as np

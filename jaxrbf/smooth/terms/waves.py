@@ -51,7 +51,7 @@ def waves(
 def orthonormal_waves(nodes: int) -> tuple[Float[np.ndarray, "size nodes"], Float[np.ndarray, "size"]]:
     """Functions after the constant that are orthonormal, with a diagonal penalty; and their wave numbers.
 
-    These are Demmler and Reinsch's (1975) at degree 2. Their products have a diagonal penalty too.
+    These are Demmler and Reinsch's at degree 2. Their products have a diagonal penalty too.
     """
     size, degree = nodes // 2 + 1, 2
     functions = waves(size, nodes, (degree,))[0]

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.ndimage import distance_transform_edt
 
 from jaxrbf.additive.model import Model
 from jaxrbf.data.design import LABELLED
@@ -62,6 +61,8 @@ def _near(model: Model, term: int, x: np.ndarray, labelled: list[bool]) -> np.nd
     grid: Any = next(grid for grid in model.curves.grids if grid.term == term)
     near = grid.mass > 0
     if not any(labelled):
+        from scipy.ndimage import distance_transform_edt  # slow to import
+
         near = distance_transform_edt(~near, 1 / np.array(near.shape)) < _NEAR
     elif not all(labelled):
         axis = labelled.index(False)

@@ -27,6 +27,8 @@ _ATOM = f"(?:{_WITH_SECOND}|{_call(_KIND, _VALUE)}|{_VALUE})"
 _BOTH = _call("(?:s|smooth)", rf"(?P<left>{_ATOM})\s*,\s*(?P<right>{_ATOM})")
 _TERM = rf"(?:(?P<first>{_ATOM})(?:\s*(?P<join>[*:])\s*(?P<second>{_ATOM}))?|{_BOTH})"
 _SIGNED_TERM = rf"(?P<sign>[+-])\s*{_TERM}\s*(?=[+-]|\Z)"
+# Most terms are a name alone, and the pattern above takes longer to compile than a small summary to write.
+_SIGNED_NAME = rf"(?P<sign>[+-])\s*(?P<first>{_NAME})\s*(?=[+-]|\Z)"
 _GRAMMAR = (
     "Write 'y ~ a + b' or 'y ~ . - c'. A term is a column; linear, factor, random, increasing, decreasing, "
     "offset, log, log1p or sqrt of one; cyclic(column, period); or a * b or a:b of two of these. "
@@ -86,7 +88,7 @@ def parse_formula(text: str, needs_response: bool = True) -> Formula:
     rest, others = "+" + text[start.end() if start else 0 :], False
     terms: dict[str, list[Term]] = {"+": [], "-": []}
     while rest:
-        if not (found := re.match(_SIGNED_TERM, rest)):
+        if not (found := re.match(_SIGNED_NAME, rest) or re.match(_SIGNED_TERM, rest)):
             advice = " ".join(ours for theirs, ours in _SPELLINGS.items() if re.search(theirs, rest))
             raise ValueError(f"Cannot read the formula at {rest[1:].strip() or text!r}. {advice or _GRAMMAR}")
         rest = rest[found.end() :]
@@ -98,7 +100,8 @@ def parse_formula(text: str, needs_response: bool = True) -> Formula:
 
 
 def _expanded(found: re.Match[str]) -> list[Term]:
-    atoms = tuple(_atom(text) for text in found.group("first", "second", "left", "right") if text)
+    parts = map(found.groupdict().get, ("first", "second", "left", "right"))
+    atoms = tuple(_atom(text) for text in parts if text)
     if len(atoms) == 2 and "offset" in (atom.kind for atom in atoms):
         raise ValueError("An offset cannot be a side of an interaction.")
     if len(atoms) == 1 or found["join"] == ":":
@@ -109,6 +112,8 @@ def _expanded(found: re.Match[str]) -> list[Term]:
 
 
 def _atom(text: str) -> Atom:
+    if not text.endswith(")"):
+        return Atom(text.strip("`"))
     if found := re.fullmatch(_call(f"({_KIND})", rf"({_VALUE})(?:\s*,\s*({_SECOND}))?"), text):
         kind, second = _KINDS[found[1]], (found[3] or "0").strip("'\"")
         atom = _atom(found[2])._replace(kind=kind, second=second if second in PERIODS else float(second))
@@ -117,6 +122,5 @@ def _atom(text: str) -> Atom:
         if kind in LABELLED and (atom.transform or isinstance(atom.second, str) or atom.second % 1):
             raise ValueError(f"Cannot read {text}: write {kind}({atom.name}).")
         return atom
-    if found := re.fullmatch(_call(f"({_TRANSFORM})", f"({_NAME})"), text):
-        return Atom(found[2].strip("`"), found[1])
-    return Atom(text.strip("`"))
+    transform, _, name = text[:-1].partition("(")
+    return Atom(name.strip().strip("`"), transform.strip())

@@ -37,7 +37,7 @@ def independent_squares(
             squares.append(score[column] ** 2 / variance)
             slope = covariance[column, column:] / variance
             score[column:] -= slope * score[column]
-            covariance[column:, column:] -= variance * np.outer(slope, slope)
+            covariance[column:, column:] -= (variance * slope)[:, None] * slope
     return np.array(squares)
 
 

@@ -103,7 +103,7 @@ def row_sums(
 def _sums(rows: Weighing, fit: Tables, loss: str, tied: Array, varies: Array, spread: Spread) -> Sums:
     ops, block, nodes = backend(rows.residual), rows.block, fit.curves.shape[1]
     if fit.family is not None:
-        information, *scale = ops.sums(rows.information, *_dispersion_terms(rows, fit.family, loss))
+        information, *scale = ops.sums(rows.information, *_dispersion_terms(rows, fit.family, loss, varies))
         return Sums(
             rows.places.bin(nodes, rows.score), information, tuple(scale), (), None, rows.gridded_scores(fit)
         )
@@ -127,7 +127,7 @@ def _sums(rows: Weighing, fit: Tables, loss: str, tied: Array, varies: Array, sp
     )
 
 
-def _dispersion_terms(rows: Weighing, family: Family, loss: str) -> tuple[Array, ...]:
+def _dispersion_terms(rows: Weighing, family: Family, loss: str, testing: Array) -> tuple[Array, ...]:
     """And those of the variance of its equation. Rows with slack are misfitted, and have no say."""
     ops, block, (held, link, judged, moments, _) = backend(rows.residual), rows.block, rows.more
     observed: Any = block.observed
@@ -138,7 +138,7 @@ def _dispersion_terms(rows: Weighing, family: Family, loss: str) -> tuple[Array,
         mass = block.mass * (rows.slack == 0)
         return mass * seen, mass * expected, mass * slope, mass * (seen - expected) ** 2
 
-    return ops.cond(family.free, terms, lambda: (ops.xp.zeros_like(link),) * 4)
+    return ops.cond(family.free | (testing & ~family.binary), terms, lambda: (ops.xp.zeros_like(link),) * 4)
 
 
 def basis_of(

@@ -101,6 +101,13 @@ def test_the_dispersion_is_found_and_said(name, dispersion):
     assert ("more than a Poisson" in model.summary()) == ("over" in name)
 
 
+def test_a_dispersion_too_slight_for_the_pilot_is_found_in_all_rows():
+    rng = np.random.default_rng(0)
+    x = rng.random((200_000, 1))
+    y = rng.poisson(np.exp(1 + x[:, 0]) * rng.gamma(125, 1 / 125, len(x)))
+    assert jaxrbf.AdditiveRegressor(family="poisson").fit(x, y).dispersion_ == pytest.approx(0.008, rel=0.35)
+
+
 def test_correlated_trials_are_allowed_for():
     rng = np.random.default_rng(0)
     x, trials = rng.random(2000), rng.integers(5, 200, 2000)

@@ -12,7 +12,11 @@ from jaxrbf.smooth.inference.missing import Lack, lacking
 def missing_interactions(training: Training) -> pd.DataFrame:
     model, levels = training.model, training.problem.levels
     parts = model.design.parts
-    single = [j for j, part in enumerate(parts) if not part.sides and levels.get(j, 0) <= FEW_LEVELS]
+    single = [
+        j
+        for j, part in enumerate(parts)
+        if part.kind not in ("interaction", "offset") and levels.get(j, 0) <= FEW_LEVELS
+    ]
     present = {frozenset(part.sides) for part in parts}
     pairs = [
         (j, k)

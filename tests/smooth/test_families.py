@@ -135,6 +135,7 @@ def test_every_kind_of_term_takes_a_family_and_an_offset():
     formula = "y ~ a * b + cyclic(c, 1) + increasing(d) + random(g) + offset(log(days))"
     model = jaxrbf.fit(formula, data, family="poisson")
     assert error(model, data) < 0.11
+    assert len(model.interactions()) == 9
     np.testing.assert_allclose(model.predict(data.assign(days=7 * data["days"])), 7 * model.fitted_)
 
 

@@ -14,6 +14,7 @@ from jaxrbf.data.options import Options
 from jaxrbf.data.problem import Curves, Solution
 from jaxrbf.runtime.backends import is_traced
 from jaxrbf.runtime.compiled import compiled
+from jaxrbf.runtime.settings import library_settings
 from jaxrbf.tuning.methods import padded_problem
 from jaxrbf.tuning.solving import solve_problem
 
@@ -37,12 +38,14 @@ class Fit(NamedTuple):
     origin: Float[Array, "2 terms"]
     design: Design
 
+    @library_settings()
     def predict_components(self, x: Any) -> Float[Array, "points terms"]:
         return compiled(type(self.curves).components, self.curves, self._centred(x))[:, : self.design.shown]
 
     def predict_link(self, x: Any) -> Float[Array, "points"]:
         return self.intercept + self.predict_components(x).sum(axis=1)
 
+    @library_settings()
     def predict(self, x: Any) -> Float[Array, "points"]:
         return _mean(self.curves, self.predict_link(x))
 
@@ -54,6 +57,7 @@ class Fit(NamedTuple):
     def flip_chance(self) -> Float[Array, ""]:
         return 0 * self.scale if self.curves.family is None else self.curves.family.flips
 
+    @library_settings()
     def noise_scale(self, x: Any) -> Float[Array, "points"]:
         """The scale by which a row at each point is judged, or under a family its deviation."""
         if self.curves.family is not None:
@@ -85,13 +89,14 @@ def _first(values: Array, size: int) -> Array:
     return values[:size] if is_traced(values) else jax.device_put(np.asarray(values)[:size])
 
 
+@library_settings()
 def backfit(
     x: Any, y: Any, bandwidth: Any = "auto", *, sample_weight: Any = None, prob: Any = None, **options: Any
 ) -> Fit:
     """Fit y = intercept + one curve per column of x. The keywords are those of `AdditiveRegressor`.
 
-    The fit is differentiable in `bandwidth`, `y` and `sample_weight`. Nothing is raised for a fit
-    that fails, since that cannot be done under `jit`: read `converged`. A search for the bandwidths
+    The fit is differentiable in `bandwidth`, `x`, `y`, `sample_weight` and `tuning`. Nothing is raised for a
+    fit that fails, since that cannot be done under `jit`: read `converged`. A search for the bandwidths
     ("loo", "gradient", or "auto" with method="rbf") is driven from Python, and so needs concrete data.
     """
     dtype = options.pop("dtype", None)

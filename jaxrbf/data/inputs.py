@@ -4,8 +4,9 @@ NumPy input is handled in float64 on the host. JAX arrays stay where they are, a
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from importlib import import_module
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ class Problem:
             widths = [(0, more), (0, 0)][: values.ndim]
             return backend(values).xp.pad(values, widths, constant_values=fill)
 
-        rows = Rows(*map(pad, self.rows, (0, 0, 0, 1, 1)))
+        rows = Rows(*map(pad, self.rows, (0, int(not self.options.is_gaussian), 0, 1, 1)))
         return replace(self, rows=rows, missing=None if self.missing is None else pad(self.missing))
 
     def bandwidth(self, bandwidth: Any) -> Any:
@@ -72,9 +73,9 @@ class Problem:
             xp = import_module("jax.numpy")
             bandwidth = self.design.padded(xp.asarray(bandwidth, dtype))
             per_term("bandwidth", np.ones(bandwidth.shape), terms)
-            return xp.broadcast_to(bandwidth, (terms,))
+            return xp.broadcast_to(xp.where(_is_positive(bandwidth), bandwidth, np.nan), (terms,))
         values = per_term("bandwidth", self.design.padded(bandwidth), terms)
-        if not np.all((values > 0) & np.isfinite(values)):
+        if not np.all(_is_positive(values)):
             raise ValueError(f"Every bandwidth must be a positive number, but they are {values.tolist()}.")
         return values.astype(dtype)
 
@@ -86,8 +87,8 @@ def prepare(x: Any, y: Any, options: Options, sample_weight: Any, prob: Any, dty
     if x.ndim != 2 or y.shape != x.shape[:1] or 0 in x.shape:
         raise ValueError(f"x must be rows x terms and y one value per row, not {x.shape} and {y.shape}.")
     size, design = len(x), options.design(x.shape[1])
-    count = _row_values("sample_weight", sample_weight, size, "at least 0", lambda v: (v >= 0) & (v < np.inf))
-    prob = _row_values("prob", prob, size, "above 0 and at most 1", lambda v: (v > 0) & (v <= 1))
+    count = _row_values("sample_weight", sample_weight, size, "at least 0", _is_weight)
+    prob = _row_values("prob", prob, size, "above 0 and at most 1", _is_chance)
     levels = {j: levels_of(part, x) for j, part in enumerate(design.parts) if part.kind in LABELLED}
     check_size(design, levels)
     unchecked, x = is_traced(x), design.inputs(x)
@@ -107,10 +108,13 @@ def prepare(x: Any, y: Any, options: Options, sample_weight: Any, prob: Any, dty
         count=ones if count is None else count.astype(dtype),
         prob=ones if prob is None else prob.astype(dtype),
     )
-    if unchecked:
-        rows = _spoiled_by_stray_codes(rows, levels)
+    refused = _refused(rows, options, levels if unchecked else {})
     rows, missing = _complete(rows)
+    if is_traced(rows.count):
+        rows = _without_empty_levels(rows, {j: levels[j] for j in levels if design.parts[j].kind == "factor"})
     rows = rows if options.is_gaussian else _of_family(rows, options.family)
+    if refused is not False:
+        rows = rows._replace(prob=backend(refused).xp.where(refused, np.nan, rows.prob))
     return Problem(rows, missing, size, x_origin, y_origin, options, design, levels)
 
 
@@ -124,6 +128,18 @@ def centred(x: Any, design: Design, origin: Any, dtype: Any) -> Any:
     if isinstance(x, np.ndarray) and not is_traced(origin):
         return (x - np.asarray(origin, np.float64).sum(axis=0)).astype(dtype)
     return (x - origin[0] - origin[1]).astype(dtype)
+
+
+def _is_positive(values: Any) -> Any:
+    return (values > 0) & (values < np.inf)
+
+
+def _is_weight(values: Any) -> Any:
+    return (values >= 0) & (values < np.inf)
+
+
+def _is_chance(values: Any) -> Any:
+    return (values > 0) & (values <= 1)
 
 
 def _row_values(name: str, values: Any, size: int, rule: str, allowed: Any) -> Any:
@@ -180,11 +196,19 @@ def _complete(rows: Rows) -> tuple[Rows, Any]:
     return rows._replace(x=x, y=y, count=rows.count * whole), missing
 
 
+def _without_empty_levels(rows: Rows, levels: dict[int, int]) -> Rows:
+    """A level's first row is met by its effect, and pulls on no curve. So its count of 0 gets no derivative."""
+    ops, count = backend(rows.count), rows.count
+    for term, size in levels.items():
+        code = ops.xp.clip(rows.x[:, term], 0, size - 1).astype(ops.INDEX)
+        count = ops.xp.where(ops.take(ops.bin_sums(code, [rows.count], size)[0], code) > 0, count, 0)
+    return rows._replace(count=count)
+
+
 def _of_family(rows: Rows, family: str) -> Rows:
-    """The weights of shares are their trials. A traced y outside the family's range makes the fit NaN."""
-    xp, used = backend(rows.y).xp, rows.count > 0
-    if is_traced(rows.y):
-        rows = rows._replace(prob=xp.where((used & ~RANGES[family][0](rows.y)).any(), np.nan, rows.prob))
+    """The weights of shares are their trials. A row of count 0 may have any y, and every family takes 1."""
+    used = rows.count > 0
+    rows = rows._replace(y=backend(rows.y).xp.where(RANGES[family][0](rows.y), rows.y, 1))
     if family != "binomial":
         return rows
     xp = backend(rows.count if is_jax(rows.count) else rows.y).xp
@@ -192,9 +216,15 @@ def _of_family(rows: Rows, family: str) -> Rows:
     return rows._replace(count=rows.count / trials, trials=trials)
 
 
-def _spoiled_by_stray_codes(rows: Rows, levels: dict[int, int]) -> Rows:
-    """Nothing can be raised under `jit`. So a code beyond a factor's levels makes the whole fit NaN."""
-    for term, size in levels.items():
-        stray = ((rows.x[:, term] < 0) | (rows.x[:, term] >= size)).any()
-        rows = rows._replace(prob=backend(stray).xp.where(stray, np.nan, rows.prob))
-    return rows
+def _refused(rows: Rows, options: Options, levels: dict[int, int]) -> Any:
+    """Whether a traced value is one for which a plain call raises. That makes the whole fit NaN instead."""
+    checks = [(_is_weight, rows.count), (_is_chance, rows.prob)]
+    checks += [
+        (_is_positive, value) for value in (options.tuning, options.scale, options.tol, options.max_iter)
+    ]
+    faults = [~allowed(values) for allowed, values in checks if is_traced(values)]
+    faults += [(rows.x[:, term] < 0) | (rows.x[:, term] >= size) for term, size in levels.items()]
+    if not options.is_gaussian and is_traced((rows.y, rows.count)):
+        used = (rows.count > 0) & (abs(rows.y) < np.inf) & (abs(rows.x) < np.inf).all(axis=1)
+        faults.append(used & ~RANGES[options.family][0](rows.y))
+    return reduce(or_, (fault.any() for fault in faults), False)

@@ -33,14 +33,25 @@ def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
+def _plain(value: Any) -> Any:
+    """An array of no axes as a number."""
+    is_single = (isinstance(value, np.ndarray) or is_jax(value)) and value.ndim == 0
+    return value.item() if is_single else value
+
+
 def check_positive(name: str, value: Any) -> None:
-    if (isinstance(value, np.ndarray) or is_jax(value)) and value.ndim == 0:
-        value = value.item()
+    value = _plain(value)
     if not isinstance(value, Real) or not 0 < float(value) < np.inf:
         raise ValueError(f"{name} must be a positive number, not {value!r}.")
 
 
+def check_single(name: str, value: Any) -> None:
+    if np.shape(value) != ():
+        raise ValueError(f"{name} must be a single number, not an array of shape {np.shape(value)}.")
+
+
 def check_whole(name: str, value: Any, least: int) -> None:
+    value = _plain(value)
     if not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
 
@@ -90,12 +101,15 @@ class Options:
             raise ValueError(
                 f"With family={self.family!r} the noise follows the mean: leave out scale and noise."
             )
-        check_positive("tol", self.tol)
-        if self.tuning is not None:
-            check_positive("tuning", self.tuning)
-        if self.scale is not None and not is_traced(self.scale):
-            check_positive("scale", self.scale)
-        check_whole("max_iter", self.max_iter, 1)
+        for name, value in (("tol", self.tol), ("tuning", self.tuning), ("scale", self.scale)):
+            if is_traced(value):
+                check_single(name, value)
+            elif value is not None or name == "tol":
+                check_positive(name, value)
+        if is_traced(self.max_iter):
+            check_single("max_iter", self.max_iter)
+        else:
+            check_whole("max_iter", self.max_iter, 1)
         if self.resolution not in (None, *RESOLUTIONS):
             raise ValueError(f"resolution must be None or one of {RESOLUTIONS}, not {self.resolution!r}.")
 
@@ -124,24 +138,27 @@ class Options:
         return self.family in ("auto", "gaussian")
 
     @property
-    def constant(self) -> float:
-        """The loss's."""
-        return LOSSES[self.loss].tuning if self.tuning is None else float(self.tuning)
+    def constant(self) -> Any:
+        """The loss's: a float, unless it is traced."""
+        if self.tuning is None:
+            return LOSSES[self.loss].tuning
+        return self.tuning if is_traced(self.tuning) else float(self.tuning)
 
     def controls(self, dtype: Any) -> Controls:
-        scale = self.scale if self.scale is None or is_jax(self.scale) else np.asarray(self.scale)
-        numbers = (
-            self.constant,
-            stiffness(LOSSES[self.loss], self.constant) if self.is_gaussian else 1,
-            self.tol,
-            0,
-        )
-        tuning, mean_curvature, tol, none = np.array(numbers, dtype)
-        steps = np.int32(min(self.max_iter, 2**30))
-        tested = self.noise == "auto" and self.loss != "squared" and scale is None and self.is_gaussian
-        noise = np.asarray(not tested) if tested or self.noise == "varying" else None
+        def number(value: Any, dtype: Any = dtype) -> Any:
+            return value.astype(dtype) if is_traced(value) else np.array(value, dtype)[()]
+
+        tested = self.noise == "auto" and self.loss != "squared" and self.scale is None and self.is_gaussian
         return Controls(
-            None if scale is None else scale.astype(dtype), noise, tuning, mean_curvature, tol, steps, none
+            scale=None if self.scale is None else number(self.scale),
+            noise=np.asarray(not tested) if tested or self.noise == "varying" else None,
+            tuning=number(self.constant),
+            stiffness=number(stiffness(LOSSES[self.loss], self.constant) if self.is_gaussian else 1),
+            tol=number(self.tol),
+            max_iter=number(
+                self.max_iter if is_traced(self.max_iter) else min(self.max_iter, 2**30), np.int32
+            ),
+            most_functions=number(0),
         )
 
     def design(self, width: int) -> Design:

@@ -36,6 +36,7 @@ class Settings(NamedTuple):
     degree: tuple[int, ...] | None  # None: chosen with the bandwidths
     warp: tuple[float, ...] | None  # likewise
     sizes: tuple[int, ...]  # each term's levels, or its functions along a number; for method="smooth"
+    knots: tuple[int, ...] | None = None  # at least each term's distinct values, if known; for method="rbf"
 
 
 class Controls(NamedTuple):

@@ -12,8 +12,9 @@ from jaxrbf.rbf.derivatives import Local, Term, linearised, only_once
 from jaxrbf.rbf.polynomials import Tuned
 from jaxrbf.rbf.smoother import START_TOLERANCE
 from jaxrbf.rbf.windows import Windows, at_knots, place
-from jaxrbf.runtime.implicit import with_derivative_of
+from jaxrbf.runtime.implicit import with_derivative
 from jaxrbf.runtime.in_jax import take
+from jaxrbf.runtime.unfinished import cond
 
 
 def local_fits(windows: Windows, coefficients: Float[Array, "powers knots"], filled: Array) -> Local:
@@ -45,20 +46,17 @@ class LocalCurves(NamedTuple):
         self, x = jax.tree.map(jnp.asarray, (self, x))
         fixed, points = lax.stop_gradient((self, x.T))
         fits = lax.map(lambda each: fixed._fits_at(*each), (fixed.terms, fixed.fits, fixed.order, points))
-        loss, weight = polynomials.stages(self.tunings)[-1], self.copies / self.prob
-
-        def stepped(each: tuple[Term, Local, Array]) -> Array:
-            return linearised(*each, weight, loss)
-
-        values = with_derivative_of(
-            lambda: lax.map(stepped, (self.terms, fits, x.T)), jnp.nan_to_num(fits.value)
-        )
+        values = with_derivative(jnp.nan_to_num(fits.value), LocalCurves._stepped, self, fits, x.T)
         return jnp.where(
             jnp.isnan(fits.value), jnp.nan, self.scale * (only_once(values) - self.centring[:, None])
         ).T
 
     def row_scales(self, x: Float[Array, "points terms"], scale: Array) -> Float[Array, "points"]:
         return jnp.full(len(x), scale)
+
+    def _stepped(self, fits: Local, points: Float[Array, "terms points"]) -> Float[Array, "terms points"]:
+        loss, weight = polynomials.stages(self.tunings)[-1], self.copies / self.prob
+        return lax.map(lambda own: linearised(*own, weight, loss), (self.terms, fits, points))
 
     def _fits_at(self, term: Term, fits: Local, order: Array, points: Float[Array, "points"]) -> Local:
         """A point that is one of the rows has its polynomial already."""
@@ -70,7 +68,7 @@ class LocalCurves(NamedTuple):
             new = self._fit(term, jnp.where(is_new, points, jnp.nan), len(fits.coefficients))
             return jax.tree.map(lambda a, b: jnp.where(is_new, a, b), new, known)
 
-        return lax.cond(is_new.any(), with_new, lambda: known)
+        return cond(is_new.any(), with_new, lambda: known)
 
     def _fit(self, term: Term, points: Float[Array, "points"], powers: int) -> Local:
         windows = place(term.x, points, term.bandwidth, powers - 1)

@@ -17,7 +17,13 @@ from jaxtyping import Float, Int
 from jaxrbf.rbf.polynomials import Tuned, leverages, solve_moments
 from jaxrbf.rbf.sums import Weights, row_sums, window_sums
 from jaxrbf.rbf.windows import Windows, coordinate, in_order, kernel, polynomial, unit_of
-from jaxrbf.runtime.implicit import differentiable_fixed_point, differentiable_once, linear_map
+from jaxrbf.robust.losses import Loss
+from jaxrbf.runtime.implicit import (
+    differentiable_fixed_point,
+    differentiable_once,
+    linear_map,
+    with_derivative,
+)
 from jaxrbf.runtime.in_jax import sums, take
 from jaxrbf.runtime.mapping import each
 
@@ -68,14 +74,17 @@ class Window(NamedTuple):
     def derivatives(self) -> tuple[Float[Array, "rows"], Float[Array, "rows"]]:
         """Of its value, in each row's response and in the log of its weight."""
         step = self.newton_step()
-        curvature, score = self._terms(self.coefficients + step - lax.stop_gradient(step))
-        curvature, own = jnp.maximum(curvature, 0), [self.own**power for power in range(len(step))]
+        curvature, score = self._terms(self.coefficients + step - lax.stop_gradient(step), least=0)
+        own = [self.own**power for power in range(len(step))]
         share = polynomial(solve_moments(self._moments(curvature), own, self.term.degree), self.z)
         return share * curvature, share * score
 
-    def _terms(self, coefficients: Array) -> tuple[Array, Array]:
+    def _terms(self, coefficients: Array, least: float = -jnp.inf) -> tuple[Array, Array]:
+        """Each row's curvature, for which that of the loss is at least `least`, and its score."""
         (loss, tuning), u = self.stage, self.term.response - polynomial(coefficients, self.z)
-        return self.near * loss.curvature(u, tuning), self.near * u * loss.weight(u, tuning)
+        return self.near * jnp.maximum(loss.curvature(u, tuning), least), self.near * u * loss.weight(
+            u, tuning
+        )
 
     def _moments(self, curvature: Array) -> Array:
         return jnp.stack(sums(*(curvature * self.z**p for p in range(2 * len(self.coefficients) - 1))))
@@ -91,8 +100,7 @@ def linearised(
         return polynomial(window.coefficients + window.newton_step(), window.own)
 
     windows = jnp.where(jnp.isnan(fits.value), 0, points), fits.centre, fits.coefficients.T
-    with jax.default_matmul_precision("highest"):
-        return each(jax.checkpoint(at), windows, *(pairs // len(weight) for pairs in _PAIRS))
+    return each(jax.checkpoint(at), windows, *(pairs // len(weight) for pairs in _PAIRS))
 
 
 def only_once(values: Array) -> Array:
@@ -115,14 +123,32 @@ def differentiable_curves(
     stage: Tuned,
 ) -> Float[Array, "terms rows"]:
     """The uncentred curves at the rows. Here the response of every term is the whole response."""
-    found = jnp.nan_to_num(fits.value)
+    inputs = terms, fits, windows, coefficients, count, prob, stage.tuning
+    return only_once(with_derivative(jnp.nan_to_num(fits.value), partial(_fixed_point, stage.loss), *inputs))
+
+
+def _fixed_point(
+    loss: Loss,
+    terms: Term,
+    fits: Local,
+    windows: Windows,
+    coefficients: Array,
+    count: Array,
+    prob: Array,
+    tuning: Array,
+) -> Float[Array, "terms rows"]:
+    found, stage, held = (
+        jnp.nan_to_num(fits.value),
+        Tuned(loss, tuning),
+        Tuned(loss, lax.stop_gradient(tuning)),
+    )
     components = centred(found, count)[0]
     settled = terms._replace(response=lax.stop_gradient(terms.response - components.sum(axis=0) + components))
 
     def update(total: Array, own: tuple[Array, Array, Term, Local, Windows, Array]) -> tuple[Array, Array]:
         curve, response, term, fit, windows, coefficients = own
         others = total - centred(curve, count)[0]
-        smooth = _smoother(*lax.stop_gradient((term, windows, coefficients, count / prob)), stage)
+        smooth = _smoother(*lax.stop_gradient((term, windows, coefficients, count / prob)), held)
         curve = linearised(term, fit, term.x, count / prob, stage) + smooth(response - others - term.response)
         return others + centred(curve, count)[0], curve
 
@@ -130,7 +156,7 @@ def differentiable_curves(
         every = curves, terms.response, settled, fits, windows, coefficients
         return lax.scan(update, centred(curves, count)[0].sum(axis=0), every)[1]
 
-    return only_once(differentiable_fixed_point(sweep, found))
+    return differentiable_fixed_point(sweep, found)
 
 
 def _smoother(

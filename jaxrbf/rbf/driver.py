@@ -14,6 +14,7 @@ from jaxrbf.rbf.fit import padded_size, solve
 from jaxrbf.rbf.held_out import held_out
 from jaxrbf.runtime.backends import is_traced
 from jaxrbf.runtime.compiled import compiled
+from jaxrbf.runtime.mapping import on_cpu
 
 _MARKS = 128  # of all terms together, which cost next to nothing
 _BLOCKS = (256, 4096, 65536)  # the only numbers of points for which anything is compiled
@@ -21,7 +22,7 @@ _BLOCKS = (256, 4096, 65536)  # the only numbers of points for which anything is
 
 def run(problem: Problem, bandwidth: Array | None, backend: str) -> Solution:
     problem = problem.padded(padded_size(problem.size))
-    return compiled(solve, problem.rows, bandwidth, problem.controls, settings=problem.settings(True))
+    return compiled(solve, problem.rows, bandwidth, problem.controls, settings=_settings(problem))
 
 
 def for_folds(problem: Problem, bandwidth: Array) -> Settings:
@@ -31,7 +32,16 @@ def for_folds(problem: Problem, bandwidth: Array) -> Settings:
         gaps = np.diff(np.sort(np.asarray(x)[np.asarray(count) > 0], axis=0), axis=0)
         wanted = max(np.minimum(2 * gaps / np.asarray(bandwidth), 1).sum(axis=0).max(), _MARKS / x.shape[1])
         size = resolution_for(min(wanted, len(x)))
-    return problem.settings(bandwidth_given=True)._replace(sizes=(size or RESOLUTIONS[1],))
+    return _settings(problem)._replace(sizes=(size or RESOLUTIONS[1],))
+
+
+def _settings(problem: Problem) -> Settings:
+    """An accelerator's work grows with the knots that it is compiled for. A CPU skips those not in use."""
+    settings, x = problem.settings(bandwidth_given=True), problem.rows.x
+    if on_cpu() or is_traced(x):
+        return settings
+    distinct = (len(np.unique(column)) for column in np.asarray(x).T)
+    return settings._replace(knots=tuple(min(padded_size(size), len(x)) for size in distinct))
 
 
 def held_out_on_host(problem: Problem, solution: Solution) -> np.ndarray:

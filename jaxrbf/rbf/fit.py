@@ -1,6 +1,8 @@
 """The estimator of Boente, Martinez and Salibian-Barrera (2017): one fit, and the refits of many folds."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -19,7 +21,7 @@ from jaxrbf.rbf.smoother import LocalPolynomials, degrees
 from jaxrbf.rbf.windows import Windows, block_shape, place
 from jaxrbf.robust.location import m_location
 from jaxrbf.robust.scales import mad, median
-from jaxrbf.runtime.implicit import with_derivative_of
+from jaxrbf.runtime.implicit import with_derivative
 from jaxrbf.runtime.mapping import each
 
 MAX_ROWS = 50_000
@@ -39,7 +41,7 @@ class _Backfit(NamedTuple):
     terms: Term
     fits: Local
     centring: Float[Array, "terms"]
-    edf: Float[Array, "terms"]
+    edf: Callable[[], Float[Array, "terms"]]  # which a fold does without
     sweeps: Int[Array, ""]
     converged: Bool[Array, ""]
 
@@ -62,9 +64,9 @@ def solve(rows: Rows, bandwidth: Array | None, controls: Controls, settings: Set
         lambda field: field[0], _units(rows, rows.count[None], bandwidth, controls, settings)
     )
     fit = _backfit(rows, windows, units, bandwidth, controls, settings)
-    scale = controls.scale
+    scale, edf = controls.scale, fit.edf()
     if scale is None and settings.loss == "squared":
-        scale = _residual_deviation(rows, fit, units.scale)
+        scale = _residual_deviation(rows, fit.fitted, edf, units.scale)
     curves = LocalCurves(
         terms=fit.terms,
         fits=fit.fits,
@@ -84,7 +86,7 @@ def solve(rows: Rows, bandwidth: Array | None, controls: Controls, settings: Set
         bandwidth=bandwidth,
         degree=fit.terms.degree,
         warp=jnp.zeros_like(bandwidth),
-        edf=fit.edf,
+        edf=edf,
         n_iter=fit.sweeps,
         converged=fit.converged,
     )
@@ -145,9 +147,12 @@ def _backfit(
     has_scale = units.scale > 0
     response = has_scale * polynomials.in_scales(rows.y - units.origin, jnp.where(has_scale, units.scale, 1))
     smoother = LocalPolynomials(
-        windows, *lax.stop_gradient((response, rows.count, rows.prob)), controls, settings
+        windows, *lax.stop_gradient((response, rows.count, rows.prob, controls)), settings
     )
-    outcome, stage = converge(smoother), smoother.stages[-1]
+    outcome, stage = (
+        converge(smoother),
+        polynomials.stages(polynomials.tunings(settings.loss, controls.tuning))[-1],
+    )
     state = outcome.state.fits
 
     fits = jax.vmap(local_fits)(windows, state.coefficients, state.filled)
@@ -166,25 +171,28 @@ def _backfit(
         terms=terms._replace(response=residual + components),
         fits=fits,
         centring=centring,
-        edf=smoother.edf(outcome.state),
+        edf=partial(smoother.edf, outcome.state),
         sweeps=outcome.sweeps,
         converged=outcome.converged & has_scale,
     )
 
 
 def _location(values: Array, weight: Array, start: Array, stage: Tuned) -> Float[Array, ""]:
-    location = m_location(*lax.stop_gradient((values, weight, start)), jnp.ones_like(start), *stage)
+    loss, (*held, tuning) = stage.loss, lax.stop_gradient((values, weight, start, stage.tuning))
+    location = m_location(*held, jnp.ones_like(start), loss, tuning)
 
-    def newton_step() -> Array:
+    def newton_step(location: Array, values: Array, weight: Array, tuning: Array) -> Array:
         u = values - location
-        curvature = lax.stop_gradient(jnp.sum(weight * stage.loss.curvature(u, stage.tuning)))
-        slope = jnp.sum(weight * u * stage.loss.weight(u, stage.tuning))
+        curvature = lax.stop_gradient(jnp.sum(weight * loss.curvature(u, tuning)))
+        slope = jnp.sum(weight * u * loss.weight(u, tuning))
         return location + slope / jnp.where(curvature > 0, curvature, jnp.inf)
 
-    return with_derivative_of(newton_step, location)
+    return with_derivative(location, newton_step, location, values, weight, stage.tuning)
 
 
-def _residual_deviation(rows: Rows, fit: _Backfit, unit: Array) -> Float[Array, ""]:
-    residual = jnp.where(rows.count > 0, rows.y - fit.fitted, 0) / unit
-    freedom = jnp.maximum(rows.count.sum() - 1 - fit.edf.sum(), 1)
+def _residual_deviation(rows: Rows, fitted: Array, edf: Array, unit: Array) -> Float[Array, ""]:
+    residual = polynomials.in_scales(
+        jnp.where(jnp.isnan(fitted) & (rows.count == 0), 0, rows.y - fitted), unit
+    )
+    freedom = jnp.maximum(rows.count.sum() - 1 - edf.sum(), 1)
     return unit * jnp.sqrt(jnp.sum(rows.count * residual**2) / freedom + jnp.finfo(unit.dtype).eps ** 2)

@@ -58,7 +58,7 @@ def _marked(term: Term, fits: Local, weight: Float[Array, "rows"], stage: Tuned,
     x, used, bandwidth = lax.stop_gradient((term.x, weight > 0, term.bandwidth))
     ordered, order = lax.sort_key_val(jnp.where(used, x, jnp.inf), jnp.arange(len(x), dtype=jnp.int32))
     gaps = jnp.nan_to_num(jnp.diff(ordered, prepend=-jnp.inf, append=jnp.inf), nan=jnp.inf, posinf=jnp.inf)
-    alone = jnp.zeros_like(used).at[order].set(jnp.minimum(gaps[:-1], gaps[1:]) >= bandwidth)
+    alone = used & jnp.zeros_like(used).at[order].set(jnp.minimum(gaps[:-1], gaps[1:]) >= bandwidth)
     marks = order[_spaced(jnp.where(gaps < jnp.inf, gaps, 0), used.sum(), size)]
 
     place = jnp.interp(x, x[marks], jnp.arange(size, dtype=x.dtype))

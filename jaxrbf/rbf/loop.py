@@ -1,38 +1,45 @@
 """The backfitting loop. A smoother says how to start, how to enter a stage and how to sweep."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from jaxrbf.runtime.mapping import by_platform
+from jaxrbf.runtime.unfinished import queued_loop
+
+_SLOW_SHARE = 1 / 64  # of the folds of a grid, about so many take ten times the usual sweeps
+
 
 class Stage(NamedTuple):
     """A run of sweeps under one loss. Early stages only find a safe start for the last."""
 
-    plan: Any  # whatever the smoother holds fixed during the stage
     tolerance: Float[Array, ""]  # the stage ends when a sweep moves less than this many scales,
     max_sweeps: Int[Array, ""]  # or after this many sweeps
-    last: Bool[Array, ""]
 
 
 class Smoother(Protocol):
+    @property
+    def stages(self) -> list:
+        """One entry for each."""
+
     def start(self) -> Any:
         """The state before any sweep."""
 
-    def enter(self, state: Any, index: Int[Array, ""]) -> tuple[Any, Stage]:
+    def enter(self, state: Any, index: Any) -> tuple[Any, Stage]:
         """The state from which the stage with this index begins, and that stage."""
 
-    def sweep(self, state: Any, plan: Any) -> tuple[Any, Float[Array, ""]]:
+    def sweep(self, state: Any, index: Any) -> tuple[Any, Float[Array, ""]]:
         """The state after every term has been updated once, and how far it moved, in scales."""
 
 
 class Outcome(NamedTuple):
     state: Any
-    stages: Int[Array, ""]
     sweeps: Int[Array, ""]
     converged: Bool[Array, ""]
-    finished: Bool[Array, ""]
 
 
 class _Sweeping(NamedTuple):
@@ -42,21 +49,31 @@ class _Sweeping(NamedTuple):
 
 
 def converge(smoother: Smoother) -> Outcome:
-    """Sweep through the smoother's stages. All of them share one compiled body."""
+    """Sweep through the smoother's stages.
 
-    def run_stage(outcome: Outcome) -> Outcome:
-        state, stage = smoother.enter(outcome.state, outcome.stages)
+    On a CPU they share one compiled body, and the few folds that run side by side stay in step. On an
+    accelerator each has its own, with no branch in it, and the folds of all candidates form one queue.
+    """
+
+    def run_stage(loop: Callable[..., _Sweeping], index: Any, outcome: Outcome) -> Outcome:
+        state, stage = smoother.enter(outcome.state, index)
 
         def moving(now: _Sweeping) -> Array:
             return (now.change > stage.tolerance) & (now.sweeps < stage.max_sweeps)
 
         def sweep(now: _Sweeping) -> _Sweeping:
-            state, change = smoother.sweep(now.state, stage.plan)
+            state, change = smoother.sweep(now.state, index)
             return _Sweeping(state, now.sweeps + 1, change)
 
-        end = lax.while_loop(moving, sweep, _Sweeping(state, zero, jnp.full_like(stage.tolerance, jnp.inf)))
-        settled = end.change <= stage.tolerance
-        return Outcome(end.state, outcome.stages + 1, outcome.sweeps + end.sweeps, settled, stage.last)
+        end = loop(moving, sweep, _Sweeping(state, zero, jnp.full_like(stage.tolerance, jnp.inf)))
+        return Outcome(end.state, outcome.sweeps + end.sweeps, end.change <= stage.tolerance)
 
-    zero, no = jnp.zeros((), jnp.int32), jnp.array(False)
-    return lax.while_loop(lambda o: ~o.finished, run_stage, Outcome(smoother.start(), zero, zero, no, no))
+    def in_queues() -> Outcome:
+        outcome = first
+        for index in range(stages):
+            outcome = run_stage(partial(queued_loop, tail=_SLOW_SHARE), index, outcome)
+        return outcome
+
+    zero, stages = jnp.zeros((), jnp.int32), len(smoother.stages)
+    first = Outcome(smoother.start(), zero, jnp.array(False))
+    return by_platform(lambda: lax.fori_loop(0, stages, partial(run_stage, lax.while_loop), first), in_queues)

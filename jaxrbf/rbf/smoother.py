@@ -7,8 +7,10 @@ only shifts a local polynomial, so the curves do not depend on the intercept, an
 
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -18,9 +20,11 @@ from jaxrbf.data.problem import Controls, Settings
 from jaxrbf.rbf import polynomials
 from jaxrbf.rbf.loop import Stage
 from jaxrbf.rbf.polynomials import Sample, Step, Tuned
-from jaxrbf.rbf.windows import Windows, at_knots
+from jaxrbf.rbf.windows import Windows, at_knots, leading
 from jaxrbf.runtime.in_jax import take
-from jaxrbf.runtime.mapping import each
+from jaxrbf.runtime.mapping import by_platform, each
+
+Index = Int[Array, ""] | int  # of a stage
 
 START_TOLERANCE = 0.01  # of the Huber fit from which Tukey's begins
 # Over-relaxation. A stage that goes on for long converges slowly, and so gains from a longer stride.
@@ -35,6 +39,15 @@ class Fits(NamedTuple):
     filled: Bool[Array, "*terms knots"]
     components: Float[Array, "*terms rows"]
     centring: Float[Array, "*terms"]
+
+    def leading(self, knots: int) -> "Fits":
+        return self._replace(coefficients=self.coefficients[:, :knots], filled=self.filled[:knots])
+
+    def padded_like(self, whole: "Fits") -> "Fits":
+        more = 0, len(whole.filled) - len(self.filled)
+        return self._replace(
+            coefficients=jnp.pad(self.coefficients, ((0, 0), more)), filled=jnp.pad(self.filled, more)
+        )
 
 
 class State(NamedTuple):
@@ -69,13 +82,13 @@ class LocalPolynomials:
         fits = Fits(flat, jnp.zeros((terms, knots), bool), curves, jnp.zeros(terms, dtype))
         return State(fits, self.response, jnp.zeros((), jnp.int32))
 
-    def enter(self, state: State, index: Int[Array, ""]) -> tuple[State, Stage]:
+    def enter(self, state: State, index: Index) -> tuple[State, Stage]:
         last = index == len(self.stages) - 1
         tolerance = jnp.where(last, self.controls.tol, START_TOLERANCE).astype(self.response.dtype)
         state = state._replace(sweeps=jnp.zeros_like(state.sweeps))
-        return state, Stage(index, tolerance, jnp.array(self.controls.max_iter, jnp.int32), last)
+        return state, Stage(tolerance, jnp.array(self.controls.max_iter, jnp.int32))
 
-    def sweep(self, state: State, plan: Int[Array, ""]) -> tuple[State, Float[Array, ""]]:
+    def sweep(self, state: State, index: Index) -> tuple[State, Float[Array, ""]]:
         share, stride = self.count / self.count.sum(), self._stride(state.sweeps)
 
         every = degrees(self.settings)
@@ -86,14 +99,25 @@ class LocalPolynomials:
             sample = polynomials.line_up(windows, response, self.count, self.prob)
             # XLA does not vectorise a CPU kernel that looks its degree up.
             degree = degree if len(set(every)) > 1 else jnp.array(every[0])
-            step = self._step(windows, sample, before.coefficients, degree, plan, stride)
+            step = self._step(windows, sample, before.coefficients, degree, index, stride)
             curve = take(at_knots(windows, step.coefficients), windows.knot_of)
             centring = jnp.sum(share * curve)
             after = Fits(step.coefficients, before.filled | step.filled, curve - centring, centring)
             return response - after.components, (after, step.moved.max())
 
+        def unrolled() -> tuple[Array, Any]:
+            """With no loop for the host to steer, and each term with only as many knots as it has values."""
+            residual, updated, once = state.residual, [], jax.jit(update)  # equal terms are traced once
+            for term, knots in enumerate(self.settings.knots or [len(self.response)] * len(every)):
+                windows, fits, degree = jax.tree.map(itemgetter(term), terms)
+                residual, (after, moved) = once(
+                    residual, (leading(windows, knots), fits.leading(knots), degree)
+                )
+                updated.append((after.padded_like(fits), moved))
+            return residual, jax.tree.map(lambda *parts: jnp.stack(parts), *updated)
+
         terms = self.windows, state.fits, jnp.array(every)
-        residual, (fits, moved) = lax.scan(update, state.residual, terms)
+        residual, (fits, moved) = by_platform(lambda: lax.scan(update, state.residual, terms), unrolled)
         change = jnp.sqrt(moved.max())
         state = State(fits, residual, state.sweeps + 1)
         is_rounding = change <= polynomials.reachable(0, fits.components)
@@ -129,13 +153,12 @@ class LocalPolynomials:
         return jnp.minimum(_STRIDES[0] + _GROWTH * sweeps.astype(self.response.dtype), _STRIDES[1])
 
     def _step(
-        self, windows: Windows, sample: Sample, start: Array, degree: Array, stage: Array, stride: ArrayLike
+        self, windows: Windows, sample: Sample, start: Array, degree: Array, stage: Index, stride: ArrayLike
     ) -> Step:
         def once() -> Step:
             branches = [partial(polynomials.sums_under, loss) for loss in self.stages]
-            return polynomials.reweighted(
-                start, lax.switch(stage, branches, windows, sample, start), degree, stride
-            )
+            sums = branches[stage] if isinstance(stage, int) else partial(lax.switch, stage, branches)
+            return polynomials.reweighted(start, sums(windows, sample, start), degree, stride)
 
         def from_medians() -> Step:
             medians = polynomials.medians(windows, sample, len(start))

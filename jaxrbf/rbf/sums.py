@@ -5,6 +5,8 @@ a knot in one kernel.
 """
 
 from collections.abc import Callable
+from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,6 +14,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxrbf.rbf.windows import Tiles, Windows, block_shape, coordinate, kernel, part, polynomial, put
+from jaxrbf.runtime.in_jax import in_one_pass
 from jaxrbf.runtime.mapping import by_platform
 
 
@@ -30,12 +33,12 @@ class Weights(NamedTuple):
     def powers(self, z: Array) -> list[Array]:
         return [z**power for power in (*range(2 * self.degree + 1), *range(self.degree + 1))]
 
-    def of_all_pairs(self) -> tuple[Float[Array, "padded_rows knots"], Float[Array, "padded_rows knots"]]:
+    def of_all_pairs(self) -> tuple[Float[Array, "knots padded_rows"], Float[Array, "knots padded_rows"]]:
         """z and w."""
-        windows, x = self.windows, self.windows.x[:, None]
-        z = coordinate(x, windows.tiles.centre, self.degree)
-        residual = self.response[:, None] - polynomial(self.coefficients, z)
-        return z, kernel(x - windows.knots, windows.reach) * self.robustness(residual)
+        windows = self.windows
+        z = coordinate(windows.x, windows.tiles.centre[:, None], self.degree)
+        residual = self.response - polynomial(self.coefficients[..., None], z)
+        return z, kernel(windows.x - windows.knots[:, None], windows.reach) * self.robustness(residual)
 
 
 def window_sums(weights: Weights, mass: Float[Array, "padded_rows"]) -> Float[Array, "sums knots"]:
@@ -55,9 +58,9 @@ def window_sums(weights: Weights, mass: Float[Array, "padded_rows"]) -> Float[Ar
 
     def at_once() -> Array:
         z, w = weights.of_all_pairs()
-        factors = [mass] * moments + [mass * response] * len(weights.coefficients)
-        parts = (w * f[:, None] * power for f, power in zip(factors, weights.powers(z), strict=True))
-        return jnp.stack([values.sum(axis=0) for values in parts])
+        parts = list(accumulate([z] * (moments - 1), mul, initial=w * mass))
+        parts += [values * response for values in parts[: len(weights.coefficients)]]
+        return jnp.stack(in_one_pass(parts, axis=1))
 
     sums = by_platform(lambda: _over_tiles(add_tile, zeros, weights), at_once)
     return jnp.where(jnp.arange(len(windows.knots)) < windows.size, sums, 0)
@@ -79,9 +82,8 @@ def row_sums(weights: Weights, summands: Float[Array, "powers knots"]) -> Float[
 
     def at_once() -> Array:
         z, w = weights.of_all_pairs()
-        return jnp.sum(
-            w * polynomial(summands, z), axis=1, where=jnp.arange(len(windows.knots)) < windows.size
-        )
+        used = jnp.arange(len(windows.knots)) < windows.size
+        return jnp.sum(w * polynomial(summands[..., None], z), axis=0, where=used[:, None])
 
     return by_platform(lambda: _over_tiles(add_tile, jnp.zeros_like(weights.response), weights), at_once)
 

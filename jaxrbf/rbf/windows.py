@@ -102,6 +102,13 @@ def place(
     )
 
 
+def leading(windows: Windows, knots: int) -> Windows:
+    """Without the unused knots beyond so many. Sums over all pairs can do without them, and tiles cannot."""
+    return windows._replace(
+        knots=windows.knots[:knots], tiles=Tiles(*(field[:knots] for field in windows.tiles))
+    )
+
+
 def in_order(windows: Windows, values: Float[Array, "rows"]) -> Float[Array, "padded_rows"]:
     """Values of the rows, lined up with `windows.x`."""
     return jnp.pad(take(values, windows.order), (0, _overrun(len(values))))

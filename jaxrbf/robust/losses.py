@@ -53,13 +53,14 @@ BREAKDOWN_TUNING = 1.5476  # Tukey's constant for which mean rho = 1/2 at the st
 LOSSES = {"tukey": TUKEY, "huber": HUBER, "squared": SQUARED}
 
 
-def normal_mean(function: Callable[[np.ndarray], np.ndarray]) -> float:
-    """The mean of an even function over the standard normal."""
+def normal_mean(function: Callable[[np.ndarray], Any]) -> Any:
+    """The mean of an even function over the standard normal: a float, unless its values are JAX's."""
     u = (np.arange(800) + 0.5) / 100
     density = np.exp(-(u**2) / 2)
-    return float(function(u) @ density / density.sum())
+    mean = function(u) @ density / density.sum()
+    return float(mean) if isinstance(mean, np.generic) else mean
 
 
-def stiffness(loss: Loss, tuning: float) -> float:
+def stiffness(loss: Loss, tuning: Any) -> Any:
     """The mean of psi' at the standard normal, which is that of u psi."""
-    return normal_mean(lambda u: u**2 * loss.weight(u, tuning))
+    return normal_mean(lambda u: u**2 * loss.weight(u + 0 * tuning, tuning))  # in the library of `tuning`

@@ -2,14 +2,13 @@
 
 Each process takes an equal share and cuts it into blocks, one block for each device at a time. Blocks have
 a fixed width, so that one program serves every batch. An accelerator runs a block by `vmap`.
-A CPU runs it item by item, since under `vmap` every item iterates until the slowest is done and the work
-falls out of the cache; its cores are kept busy by running several blocks at once.
+A CPU runs it item by item, which keeps the work in the cache, and runs several blocks at once on its cores.
 """
 
 import zlib
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from math import prod
 from typing import Any
@@ -23,12 +22,14 @@ from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Int, PyTree
 
-from jaxrbf.runtime.compiled import cpu_options, precisely
-from jaxrbf.runtime.mapping import local_devices, on_cpu
+from jaxrbf.runtime.callbacks import with_all_bits
+from jaxrbf.runtime.compiled import compiler_options
+from jaxrbf.runtime.mapping import local_devices, on_cpu, traced_for
 from jaxrbf.runtime.memory import available_memory
-from jaxrbf.runtime.stacks import unstacked
+from jaxrbf.runtime.settings import library_settings
+from jaxrbf.runtime.stacks import in_a_loop
 from jaxrbf.runtime.threads import cores, one_blas_thread
-from jaxrbf.runtime.traces import equations, fingerprint
+from jaxrbf.runtime.traces import equations, fingerprint, rewritten
 
 _LOOP_WIDTH, _VMAP_WIDTH = 1024, 16_384  # at most
 _LOOP_BYTES = 2**18  # of a block's inputs and outputs on a CPU
@@ -40,44 +41,71 @@ _KEPT = 8  # programs
 class Spread:
     """Stacks `function(item, *shared, **static)` over the leading axis of batches like this one.
 
-    `total` is about how many items will come in all. A function that traces as an earlier one did is not
-    compiled again. When `jax.distributed` is running, every process must make the same calls, and every one
-    gets the whole result. Not for use under `jit`.
+    `total` is about how many items will come in all. Programs are kept by their function, as `jit` keeps
+    them. A user's function may read variables that have changed, so with `retrace` it is traced again, and
+    compiled unless that trace is the same as an earlier one. When `jax.distributed` is running, every process
+    must make the same calls, and every one gets the whole result. Not for use under `jit`.
     """
 
     def __init__(
-        self, function: Callable[..., PyTree], batch: PyTree, total: int, *shared: PyTree, **static: Hashable
+        self,
+        function: Callable[..., PyTree],
+        batch: PyTree,
+        total: int,
+        *shared: PyTree,
+        retrace: bool = False,
+        **static: Hashable,
     ) -> None:
-        self._devices, self._shared = tuple(local_devices()), shared
-        traced = _bind(function, tuple(static.items())).trace(
-            _take(jax.tree.map(np.asarray, batch), 0), *shared
+        self._devices, self._shared, self._looped = tuple(local_devices()), shared, on_cpu()
+        item = jax.tree.map(_type_of, (_take(jax.tree.map(np.asarray, batch), 0), *shared))
+        leaves, structure = jax.tree.flatten(item)
+        source = function, tuple(static.items()), structure, tuple(leaves), jax.enable_x64.value, self._looped
+        with jax.set_mesh(None):  # the blocks have a mesh of their own
+            trace = _trace.__wrapped__(*source) if retrace else _trace(*source)
+            trace = replace(trace, key=fingerprint(trace.jaxpr)) if retrace else trace
+            self._outputs, own = trace.outputs, len(jax.tree.leaves(batch))
+            build = partial(_compile, trace, own, self._devices, self._looped)
+            if self._looped:
+                self._fit_to_cores(build, trace.jaxpr, own)
+            else:
+                self._fit_to_memory(build, trace.jaxpr, -(-total // self._workers))
+            self._uploaded = jax.device_put(jax.tree.leaves(shared), _sharding(self._devices))
+
+    def _fit_to_cores(self, build: Callable[[int], Any], jaxpr: Any, leaves: int) -> None:
+        item = sum(map(_bytes, [*jaxpr.in_avals[:leaves], *jaxpr.out_avals]))
+        self._width = _power_of_two(_LOOP_BYTES // item, _LOOP_WIDTH)
+        self._program = build(self._width)
+        # An FFT waits on XLA's thread pool as a stack does (see `stacks`): copies at once can deadlock.
+        most = 1 if any(step.primitive is lax.fft_p for step in equations(jaxpr.jaxpr)) else cores()
+        most = min(most, free_memory() // 2 // _working_memory(self._program))
+        self._threads = max(1, most // len(self._devices))
+
+    def _fit_to_memory(self, build: Callable[[int], Any], jaxpr: Any, share: int) -> None:
+        arrays, room = (
+            (_bytes(v.aval) for step in equations(jaxpr.jaxpr) for v in step.outvars),
+            free_memory() // 2,
         )
-        self._outputs, jaxpr = jax.tree.structure(traced.out_info), traced.jaxpr
-        leaves, room = len(jax.tree.leaves(batch)), free_memory() // 2
-        build = partial(_compile, _Trace(fingerprint(jaxpr), jaxpr), leaves, self._devices, on_cpu())
-        if on_cpu():
-            self._width = _power_of_two(
-                _LOOP_BYTES // sum(map(_bytes, [*jaxpr.in_avals[:leaves], *jaxpr.out_avals])), _LOOP_WIDTH
-            )
+        self._width = _even_width(
+            share, _power_of_two(room // (_ALIVE * max(arrays, default=1)), _VMAP_WIDTH)
+        )
+        self._program, self._threads = build(self._width), 1
+        if (needed := _working_memory(self._program)) > room and self._width > 1:
+            self._width = _even_width(share, _power_of_two(self._width * room // needed))
             self._program = build(self._width)
-            # An FFT waits on XLA's thread pool as a stack does (see `stacks`): copies at once can deadlock.
-            most = 1 if any(step.primitive is lax.fft_p for step in equations(jaxpr.jaxpr)) else cores()
-            self._threads = max(1, min(most, room // _working_memory(self._program)) // len(self._devices))
-        else:
-            arrays = (_bytes(v.aval) for step in equations(jaxpr.jaxpr) for v in step.outvars)
-            share = -(-total // (len(self._devices) * jax.process_count()))
-            self._width = _power_of_two(room // (_ALIVE * max(arrays, default=1)), 2 * share - 1, _VMAP_WIDTH)
-            self._program, self._threads = build(self._width), 1
-            if (needed := _working_memory(self._program)) > room and self._width > 1:
-                self._width = _power_of_two(self._width * room // needed)
-                self._program = build(self._width)
-        self._uploaded = jax.device_put(jax.tree.leaves(shared), _sharding(self._devices))
+
+    @property
+    def _workers(self) -> int:
+        return len(self._devices) * jax.process_count()
 
     @property
     def load(self) -> int:
         """The fewest items that keep every core, device and process busy."""
-        each = self._threads * _BLOCKS_PER_THREAD if on_cpu() else self._width
-        return each * len(self._devices) * jax.process_count()
+        return self._workers * (self._threads * _BLOCKS_PER_THREAD if self._looped else self._width)
+
+    @property
+    def at_no_cost(self) -> int:
+        """So many items take as long as one for each process: an accelerator always runs a whole block."""
+        return jax.process_count() if self._looped else self.load
 
     def __call__(self, batch: PyTree, report: Callable[[int], Any] = int) -> PyTree:
         """NumPy's arrays. `report` is told of the number of items as they finish."""
@@ -94,14 +122,14 @@ class Spread:
 
     def _locally(self, batch: PyTree, report: Callable[[int], Any]) -> PyTree:
         devices, size, width, x64 = len(self._devices), _length(batch), self._width, jax.enable_x64.value
-        blocks = devices * (self._threads * _BLOCKS_PER_THREAD if on_cpu() else 1)
+        blocks = devices * (self._threads * _BLOCKS_PER_THREAD if self._looped else 1)
         step, split = devices * min(width, -(-size // blocks)), _sharding(self._devices, "items")
 
         def run(start: int) -> list[np.ndarray]:
             parts = np.array_split(np.arange(start, min(start + step, size)), devices)
             counts = np.array([len(part) for part in parts], np.int32)
             real = (np.arange(width) < counts[:, None]).ravel()
-            index = np.full(len(real), start)
+            index = np.resize(np.concatenate(parts), len(real))  # spare places repeat the items in turn
             index[real] = np.concatenate(parts)
             with jax.enable_x64(x64):  # the caller's setting does not reach other threads
                 block = jax.device_put((counts, jax.tree.leaves(_take(batch, index))), split)
@@ -131,7 +159,8 @@ def from_first_process(values: PyTree) -> PyTree:
 def _exchange(collective: Callable[[PyTree], PyTree], values: PyTree) -> PyTree:
     """One of JAX's collectives over the processes, with a plain message when it breaks."""
     try:
-        return collective(values)
+        with jax.set_mesh(None):
+            return collective(values)
     except (ValueError, jax.errors.JaxRuntimeError) as error:
         raise RuntimeError(
             "Another process has stopped or cannot be reached: read its messages, then start all again. "
@@ -151,6 +180,17 @@ def _power_of_two(*limits: int) -> int:
     return 2 ** (max(1, min(limits)).bit_length() - 1)
 
 
+def _even_width(items: int, most: int) -> int:
+    """Of the fewest blocks that hold them, from eight sizes to each doubling: spare places cost as much."""
+    width = -(-items // -(-items // most))
+    return width + -width % 2 ** max(width.bit_length() - 4, 0)
+
+
+def _type_of(array: Any) -> jax.ShapeDtypeStruct:
+    """Without the devices that it lies on."""
+    return jax.ShapeDtypeStruct(np.shape(array), jax.typeof(array).dtype)
+
+
 def _bytes(array: Any) -> int:
     return 1 + prod(array.shape) * array.dtype.itemsize if hasattr(array, "dtype") else 1
 
@@ -161,15 +201,21 @@ def _working_memory(program: jax.stages.Compiled) -> int:
     return 1 + usage.temp_size_in_bytes + usage.output_size_in_bytes
 
 
-@lru_cache(maxsize=32)
-def _bind(function: Callable[..., PyTree], static: tuple) -> Any:
-    return jax.jit(precisely(function, static))
-
-
 @dataclass(frozen=True)
 class _Trace:
-    fingerprint: Hashable
+    key: Hashable
     jaxpr: Any = field(compare=False)
+    outputs: Any = field(compare=False)  # their structure
+
+
+@lru_cache(maxsize=_KEPT)
+def _trace(
+    function: Callable[..., PyTree], static: tuple, structure: Any, leaves: tuple, x64: bool, looped: bool
+) -> _Trace:
+    with library_settings(), traced_for("cpu" if looped else "gpu"):
+        trace = jax.make_jaxpr(partial(function, **dict(static)), return_shape=True)
+        jaxpr, shapes = trace(*structure.unflatten(leaves))
+    return _Trace((function, static, structure, leaves, x64), jaxpr, jax.tree.structure(shapes))
 
 
 def _sharding(devices: tuple, *axes: str) -> Any:
@@ -179,11 +225,14 @@ def _sharding(devices: tuple, *axes: str) -> Any:
 @lru_cache(maxsize=_KEPT)
 def _compile(trace: _Trace, leaves: int, devices: tuple, looped: bool, width: int) -> jax.stages.Compiled:
     """The first `leaves` of the trace's inputs are an item's."""
-    jaxpr, split = trace.jaxpr, _sharding(devices, "items")
+    jaxpr, split = rewritten(trace.jaxpr, with_all_bits), _sharding(devices, "items")
+    jaxpr = rewritten(jaxpr, in_a_loop) if looped else jaxpr
 
+    @library_settings()
+    @traced_for("cpu" if looped else "gpu")
     def block(count: Int[Array, "1"], items: list[Array], shared: list[Array]) -> list[Array]:
         def store(index: Int[Array, ""], results: list[Array]) -> list[Array]:
-            result = unstacked(jaxpr_as_fun(jaxpr), *_take(items, index), *shared)
+            result = jaxpr_as_fun(jaxpr)(*_take(items, index), *shared)
             return [rows.at[index].set(row) for rows, row in zip(results, result, strict=True)]
 
         if not looped:
@@ -199,7 +248,7 @@ def _compile(trace: _Trace, leaves: int, devices: tuple, looped: bool, width: in
     shared = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in jaxpr.in_avals[leaves:]]
     program = jax.jit(block, in_shardings=(split, split, _sharding(devices)))
     lowered = program.lower(jax.ShapeDtypeStruct((len(devices),), np.int32), items, shared)
-    return lowered.compile(cpu_options(one_thread=True) if looped else None)
+    return lowered.compile(compiler_options(devices[0].platform, one_thread=looped))
 
 
 def _length(batch: PyTree) -> int:

@@ -4,48 +4,44 @@ Each holds two memory mappings for every kernel, and Linux aborts a process at 6
 keeps a program for every shape that it has seen, for as long as its function lives.
 """
 
+import os
 from collections.abc import Callable, Hashable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
 
 from jaxrbf.runtime.backends import is_traced, is_tracing
-from jaxrbf.runtime.mapping import on_cpu
+from jaxrbf.runtime.mapping import known_platform, local_devices, traced_for
+from jaxrbf.runtime.meshes import on_any_mesh
+from jaxrbf.runtime.settings import library_settings
 
 _KEPT = 24
 # Our programs are hundreds of small kernels. On a CPU these halve their compilation, and spare loops copies.
-_QUICKER = {
-    "xla_cpu_use_fusion_emitters": False,
+_CPU_OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_copy_insertion_use_region_analysis": True,
-}
+} | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
 _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_multi_thread_eigen": False}
+# On a GPU, timing several versions of each kernel takes most of the compilation, and gains a fit nothing.
+_GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
 def compiled(function: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
-    """`function(*arguments, **static)`, under `jit` and with matrix products at full precision."""
+    """`function(*arguments, **static)`, under `jit` and the library's settings."""
     leaves, structure = jax.tree.flatten(arguments)
-    nested, alone = _program(function, tuple(static.items()), structure, tuple(map(jax.typeof, leaves)))
-    return (nested if not on_cpu() or is_traced(leaves) or is_tracing() else alone)(*arguments)
+    device = None if is_traced(leaves) or is_tracing() else _platform_of(leaves)
+    types = structure, tuple(map(jax.typeof, leaves))
+    return _program(function, tuple(static.items()), device, known_platform() or device, types)(*arguments)
 
 
-def precisely(function: Callable[..., Any], static: tuple) -> Callable[..., Any]:
-    """With these keywords, and with no matrix product that a GPU may round to fewer digits."""
-
-    def program(*arguments: Any) -> Any:
-        with jax.default_matmul_precision("highest"):
-            return function(*arguments, **dict(static))
-
-    return program
-
-
-def cpu_options(one_thread: bool = False) -> dict[str, Any]:
-    """For the compiler. Only the outermost program can have any."""
-    wanted = _QUICKER | (_ONE_THREAD if one_thread else {})
+def compiler_options(platform: str, one_thread: bool = False) -> dict[str, Any]:
+    """Only the outermost program can have any. An option that stands in XLA_FLAGS is left as it is there."""
+    wanted = _CPU_OPTIONS | (_ONE_THREAD if one_thread else {}) if platform == "cpu" else _GPU_OPTIONS
+    given = os.environ.get("XLA_FLAGS", "")
     if jax.config.read("jax_disable_most_optimizations"):
-        del wanted["xla_backend_optimization_level"]
-    return {name: value for name, value in wanted.items() if _is_known(name, value)}
+        given += " xla_backend_optimization_level"
+    return {name: value for name, value in wanted.items() if name not in given and _is_known(name, value)}
 
 
 @cache
@@ -58,7 +54,22 @@ def _is_known(name: str, value: Any) -> bool:
     return True
 
 
+def _platform_of(leaves: list[Any]) -> str:
+    """JAX computes where an argument has been put, or else on its default device."""
+    placed = (
+        own for leaf in leaves if isinstance(leaf, jax.Array) and leaf.committed for own in leaf.devices()
+    )
+    return (next(placed, None) or local_devices()[0]).platform
+
+
 @lru_cache(maxsize=_KEPT)
-def _program(function: Callable[..., Any], static: tuple, *_: Hashable) -> tuple[Callable[..., Any], ...]:
-    program = precisely(function, static)
-    return jax.jit(program), jax.jit(program, compiler_options=cpu_options())
+def _program(
+    function: Callable[..., Any], static: tuple, device: str | None, platform: str | None, _types: Hashable
+) -> Callable[..., Any]:
+    """`device` is None inside a caller's trace. `platform`, if it is known, is the one to trace for."""
+
+    def program(*arguments: Any) -> Any:
+        with library_settings(), traced_for(platform):
+            return on_any_mesh(partial(function, **dict(static)), *arguments)
+
+    return jax.jit(program, compiler_options=compiler_options(device) if device else None)

@@ -37,19 +37,8 @@ def differentiable_fixed_point(update: Callable[[Tree], Tree], solution: Tree) -
     return unravel(ruled(flat, list(traced.consts), partial(_change, explicit)))
 
 
-def with_derivative_of(function: Callable[[], Tree], value: Tree) -> Tree:
-    """`value`, with the derivative of `function()`, which equals it and runs only for a derivative."""
-    value = lax.stop_gradient(value)
-    return lax.custom_root(
-        lambda z: jax.tree.map(jnp.subtract, z, jax.checkpoint(function)()),
-        value,
-        solve=lambda _, z: z,
-        tangent_solve=lambda _, change: change,
-    )
-
-
 def with_derivative(value: Tree, again: Callable[..., Tree], *inputs: Any) -> Tree:
-    """As `with_derivative_of`, but `again(*inputs)` is not even traced until a derivative is asked for."""
+    """`value`, with the derivative of `again(*inputs)`, which equals it and is traced only for that."""
     leaves, structure = jax.tree.flatten(inputs)
     return ruled(
         value, leaves, lambda _, *own: push(lambda given: again(*jax.tree.unflatten(structure, given)), *own)
@@ -160,5 +149,4 @@ def _minimal_residual(operator: Callable[[Array], Array], target: Float[Array, "
     start = _Krylov(
         jnp.zeros_like(target), target, unit(target), basis, basis, jnp.array(0), jnp.array(False)
     )
-    with jax.default_matmul_precision("highest"):
-        return size * lax.while_loop(unsolved, extend, start).solution
+    return size * lax.while_loop(unsolved, extend, start).solution

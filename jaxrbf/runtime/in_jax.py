@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from jaxrbf.runtime import implicit
+from jaxrbf.runtime import implicit, unfinished
 from jaxrbf.runtime.mapping import by_platform, each
 from jaxrbf.runtime.rules import ruled
 from jaxrbf.runtime.stacks import one_at_a_time
@@ -19,7 +19,7 @@ from jaxrbf.runtime.stacks import one_at_a_time
 xp = jnp
 INDEX = jnp.int32
 digamma = lax.digamma
-while_loop, constant = lax.while_loop, lax.stop_gradient
+while_loop, queued_loop, constant = lax.while_loop, unfinished.queued_loop, lax.stop_gradient
 
 _in_rule = ContextVar("in_rule", default=False)
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -29,10 +29,10 @@ _GROUPS = 8  # of blocks, on an accelerator
 _SHORT = 8192  # for fewer values, the form with the fewest kernels is best: each takes 10 ms to compile
 
 
-def cond(condition: Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+def cond(condition: Array, costly: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     if _in_rule.get():
-        return jax.tree.map(partial(jnp.where, condition), if_true(), if_false())
-    return lax.cond(condition, if_true, if_false)
+        return jax.tree.map(partial(jnp.where, condition), costly(), otherwise())
+    return unfinished.cond(condition, costly, otherwise)
 
 
 def with_derivative(value: Any, again: Callable[..., Any], *inputs: Any) -> Any:
@@ -108,10 +108,11 @@ def needed(functions: Array) -> Array:
 
 
 def on_leading(function: Callable[[int], Any], used: Array) -> Any:
-    """Each of a few sizes is compiled."""
+    """Each of a few sizes is compiled. Under `vmap`, all items take the one that serves the largest."""
     sizes = [size for size in (64, 128, 256) if 3 * size <= 2 * len(used)] + [len(used)]
     branches = [jax.checkpoint(partial(function, size)) for size in sizes]
-    return lax.switch(sum(used[size:].any().astype(jnp.int32) for size in sizes), branches)
+    least = sum(used[size:].any().astype(jnp.int32) for size in sizes)
+    return lax.switch(unfinished.largest_in_batch(least), branches)
 
 
 @jax.custom_jvp
@@ -120,8 +121,13 @@ def sums(*columns: Array) -> tuple[Array, ...]:
         return tuple(
             by_platform(lambda: jnp.stack([c.sum() for c in columns]), lambda: jnp.stack(columns).sum(axis=1))
         )
-    zeros = tuple(jnp.zeros((), column.dtype) for column in columns)
-    return lax.reduce(columns, zeros, lambda a, b: tuple(map(jnp.add, a, b)), (0,))
+    return in_one_pass(columns, axis=0)
+
+
+def in_one_pass(arrays: Sequence[Array], axis: int) -> tuple[Array, ...]:
+    """The sum of each along an axis, all in one kernel."""
+    zeros = tuple(jnp.zeros((), values.dtype) for values in arrays)
+    return lax.reduce(tuple(arrays), zeros, lambda a, b: tuple(map(jnp.add, a, b)), (axis,))
 
 
 @sums.defjvp

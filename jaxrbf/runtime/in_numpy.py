@@ -25,8 +25,12 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], stat
     return state
 
 
-def cond(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-    return if_true() if condition else if_false()
+queued_loop = while_loop  # for long steps and no derivative: under `vmap`, finished items take no more
+
+
+def cond(condition: Any, costly: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """`otherwise` must be the cheap side: under `vmap` it always runs."""
+    return costly() if condition else otherwise()
 
 
 def constant(value: Any) -> Any:

@@ -1,12 +1,33 @@
 """What is done one way on a CPU and another on an accelerator. Only the speed differs, and the rounding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.lax import platform_dependent
+
+_platform: ContextVar[str | None] = ContextVar("platform", default=None)
+
+
+@contextmanager
+def traced_for(platform: str | None) -> Iterator[None]:
+    """Trace only this platform's forms. The library knows it for its own programs, and so starts sooner.
+
+    Every form runs on every device: with "gpu", a CPU runs what an accelerator would.
+    """
+    token = _platform.set(platform)
+    try:
+        yield
+    finally:
+        _platform.reset(token)
+
+
+def known_platform() -> str | None:
+    return _platform.get()
 
 
 def local_devices() -> list[Any]:
@@ -16,13 +37,15 @@ def local_devices() -> list[Any]:
 
 
 def on_cpu() -> bool:
-    """For the host's choices. A traced function cannot know its device, and uses `by_platform`."""
-    return local_devices()[0].platform == "cpu"
+    """For the host's choices. A traced function may not know its device, and uses `by_platform`."""
+    return (known_platform() or local_devices()[0].platform) == "cpu"
 
 
 def by_platform(cpu: Callable[[], Any], accelerator: Callable[[], Any]) -> Any:
-    """Both are traced, and only that of the device is compiled."""
-    return platform_dependent(cpu=cpu, default=accelerator)
+    """Under a caller's own transformations both are traced, and only that of the device is compiled."""
+    if known_platform() is None:
+        return platform_dependent(cpu=cpu, default=accelerator)
+    return cpu() if on_cpu() else accelerator()
 
 
 def each(function: Callable[[Any], Any], items: Any, on_cpu: int = 1, elsewhere: int | None = None) -> Any:

@@ -13,6 +13,8 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jaxrbf.runtime.settings import library_settings
+
 Tree = TypeVar("Tree")
 # From the value, the inputs and their changes, to the value's change. An input that does not vary has None.
 Rule = Callable[[Any, list[Any], list[Any]], Any]
@@ -25,6 +27,7 @@ def ruled(value: Tree, inputs: list[Any], rule: Rule) -> Tree:
     """The value that `rule` gets has this derivative too, so that rule's own derivative is right."""
     leaves, structure = jax.tree.flatten(lax.stop_gradient(value))
 
+    @library_settings()
     def on_leaves(leaves: list[Any], inputs: list[Any], changes: list[Any]) -> list[Any]:
         found = jax.tree.leaves(rule(jax.tree.unflatten(structure, leaves), inputs, changes))
         return [None if change.dtype == jax.dtypes.float0 else change for change in found]

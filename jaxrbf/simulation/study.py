@@ -52,13 +52,11 @@ def simulate(
         _check_uint32("chunk_size", chunk_size, 1)
     dtype = getattr(dtype, "__name__", str(dtype))
     check_choice("dtype", dtype, ("float64", "float32"))
-    # A new function for every call: a trace kept from an earlier one would hold the old values of
-    # whatever global variables `generate` and `estimate` read.
     function, shared = partial(_replicate, generate, estimate), (np.uint32(seed), _checked(sweep))
-    with jax.enable_x64(dtype == "float64"):
+    with jax.enable_x64(dtype == "float64"), jax.set_mesh(None):
         _check_same(function, shared, dtype, replicates)
-        replicate = Spread(function, _indices(0, 1), replicates, *shared)
-        study = _Study(_identify(replicate, int(seed), dtype), replicates)
+        replicate = Spread(function, _indices(0, 1), replicates, *shared, retrace=True)
+        study = _Study(*_begin(replicate, replicates, int(seed), dtype), replicates)
         study.resume(out)
         study.finish(replicate, chunk_size, progress)
     report_failures(study.results)
@@ -68,8 +66,8 @@ def simulate(
 class _Study:
     """The results so far. Every process holds all of them, and only process 0 touches the folder."""
 
-    def __init__(self, identity: Identity, replicates: int) -> None:
-        self.identity = identity
+    def __init__(self, identity: Identity, earliest: Results, replicates: int) -> None:
+        self.identity, self.earliest = identity, earliest
         self.results = identity.zeros(replicates)
         self.done = np.zeros(replicates, bool)
         self.folder: StudyFolder | None = None
@@ -98,12 +96,20 @@ class _Study:
                 while start < end:
                     stop = min(start + int(from_first_process(np.uint32(size))), end)
                     before = time.monotonic()
-                    chunk = replicate(_indices(start, stop), bar.update)
+                    chunk = self._computed(replicate, start, stop, bar.update)
                     rate = (stop - start) / max(time.monotonic() - before, 1e-3)
                     self._keep(start, stop, chunk)
                     in_first_process(partial(self._save, start, stop, chunk))
                     wanted = min(largest, int(rate * np.clip((before - began) / 20, *_CHUNK_SECONDS)))
                     start, size = stop, chunk_size or load * max(1, wanted // load)
+
+    def _computed(self, replicate: Spread, start: int, stop: int, report: Callable[[int], Any]) -> Results:
+        known = {name: values[start:stop] for name, values in self.earliest.items()}
+        report(count := len(next(iter(known.values()))))
+        if start + count == stop:
+            return known
+        rest = replicate(_indices(start + count, stop), report)
+        return {name: np.concatenate([known[name], values]) for name, values in rest.items()}
 
     def _keep(self, start: int, stop: int, chunk: Results) -> None:
         for name, values in chunk.items():
@@ -176,16 +182,21 @@ def _check_same(function: Callable[..., Any], shared: tuple, dtype: str, replica
         raise ValueError(_DIFFERENT.format("in seed, sweep, dtype, replicates or the shapes of outputs"))
 
 
-def _identify(replicate: Spread, seed: int, dtype: str) -> Identity:
-    """Every process computes replicate 0, which shows whether all were given the same study."""
-    copies = replicate(np.zeros(jax.process_count(), np.uint32))
+def _begin(replicate: Spread, replicates: int, seed: int, dtype: str) -> tuple[Identity, Results]:
+    """Every process computes replicate 0, which shows whether all were given the same study.
+
+    The results are of that replicate, and of the next ones that come at no further cost.
+    """
+    processes = jax.process_count()
+    more = _indices(1, min(replicates, replicate.at_no_cost - processes + 1))
+    found = replicate(np.concatenate([np.zeros(processes, np.uint32), more]))
     identity, *others = (
-        Identity(seed, dtype, {name: values[process, ...] for name, values in copies.items()})
-        for process in range(jax.process_count())
+        Identity(seed, dtype, {name: values[process, ...] for name, values in found.items()})
+        for process in range(processes)
     )
     if any(map(identity.difference, others)):
         raise ValueError(_DIFFERENT.format("replicate 0 differs between them"))
-    return identity
+    return identity, {name: values[processes - 1 :] for name, values in found.items()}
 
 
 def _indices(start: int, stop: int) -> UInt32[np.ndarray, "replicates"]:

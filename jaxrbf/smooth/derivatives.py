@@ -3,7 +3,7 @@
 from operator import add
 
 from jaxrbf.data.problem import Controls
-from jaxrbf.runtime.backends import leafwise
+from jaxrbf.runtime.backends import backend, leafwise
 from jaxrbf.smooth.descent import State
 from jaxrbf.smooth.equations import Equations, Point, newton, row_sums
 from jaxrbf.smooth.sample import Sample
@@ -16,11 +16,11 @@ def differentiable(
     state: State, sample: Sample, shape: Shape, controls: Controls, terms: Terms, loss: str
 ) -> Tables:
     """`state.fit` again, as a function of the rest. What is discrete in the plan is held. It needs JAX."""
-    import jax
-
     from jaxrbf.runtime.implicit import differentiable_fixed_point
 
-    plan = state.round.equations.plan._replace(shape=shape)
+    plan = state.round.equations.plan
+    tuning = backend(plan.tuning).xp.where(plan.tuning == controls.tuning, controls.tuning, plan.tuning)
+    plan = plan._replace(shape=shape, tuning=tuning)
 
     def tables(point: Point) -> Tables:
         fit = equations.tables(point)
@@ -37,6 +37,5 @@ def differentiable(
             newton(state.round.solvers, equations.gradient(point, sums, controls, loss), roughly=True),
         )
 
-    with jax.default_matmul_precision("highest"):
-        equations = Equations.of(sample, terms, plan, controls)
-        return tables(differentiable_fixed_point(update, state.point))
+    equations = Equations.of(sample, terms, plan, controls)
+    return tables(differentiable_fixed_point(update, state.point))

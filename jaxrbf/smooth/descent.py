@@ -160,7 +160,7 @@ class Descent:
                 moved = partial(
                     rescued, self.sample.pilot, state.fit, state.round.equations.joint, self.terms
                 )
-                state = state._replace(fit=self.ops.cond(state.round.planned > 0, lambda: state.fit, moved))
+                state = state._replace(fit=self.ops.cond(state.round.planned == 0, moved, lambda: state.fit))
             rows = weigh(self.sample.pilot, state.fit, self.loss)
             sums = row_sums(self.sample, rows, state.fit, self.loss, state.round.equations.plan, testing=True)
             now, point, gradient = self._renew(state, rows, sums)
@@ -178,7 +178,7 @@ class Descent:
                 first._replace(round=None),
             )._replace(round=now)
 
-        return self.ops.while_loop(goes_on, one_round, state)
+        return self.ops.queued_loop(goes_on, one_round, state)
 
     def _tuning(self, shed: Bool[Array, ""]) -> Float[Array, ""]:
         xp, tuning = self.ops.xp, self.controls.tuning
@@ -268,7 +268,7 @@ class Descent:
         if family is not None:
             spent, had = spent * (not family.is_known(self.loss)), family
             own = seen.sizes, sums.scale, before.equations.spent, state.calm, self.loss
-            family = self.ops.cond(stands | (before.number == 0), lambda: had, lambda: had.renewed(*own))
+            family = self.ops.cond(~stands & (before.number > 0), lambda: had.renewed(*own), lambda: had)
             unflipped = abs(family.flips - had.flips) <= _DRIFT * 2 * had.flips
         evidence = evidence_of(seen, sums.information, spent, fit.scale, sample.count, self.controls)
         if (correlations := self.correlations) is not None:
@@ -298,9 +298,9 @@ class Descent:
         if robust:
             # The first round's runs are the stiff start's misfit, mixed with outliers.
             room = self.ops.cond(
-                stands | (before.number == 0),
-                lambda: old.slack,
+                ~stands & (before.number > 0),
                 lambda: slack(terms, rows, places, fit, late),
+                lambda: old.slack,
             )
         steady = (
             (gain < enough)

@@ -10,7 +10,8 @@ _AGREEING = 2.5  # standard errors of prediction
 
 
 def without_far_rows(block: Block, trusted: Bool[Array, "terms"]) -> Block:
-    kept = ~(block.beyond() & ~trusted[:, None]).any(axis=0)
+    """A row of count 0 may lie beyond the nodes without being far, and keeps the derivative in its count."""
+    kept = ~(block.beyond() & ~trusted[:, None]).any(axis=0) | (block.count == 0)
     return block._replace(count=block.count * kept, mass=block.mass * kept)
 
 

@@ -31,7 +31,9 @@ def held_out(rows: Rows, solution: Any, controls: Controls, settings: Settings) 
     own = weigh(without_far_rows(block, curves.trusted), fit, settings.loss)
     basis = basis_of(terms, curves.axes, shape_of(solution), curves.density, controls, curves.family)
     total = own.information.sum()
-    curvature = xp.maximum(own.curvature(settings.loss, fit.tuning), 0) / total
+    # Cut off before it is weighted, or a row of count 0 would sit on the corner and lose half its derivative.
+    curvature = xp.maximum(own._replace(information=1).curvature(settings.loss, fit.tuning), 0)
+    curvature *= own.information / total
     doubt = basis.on_used(
         lambda used: _doubt(
             Joint(used, curves.patches, holding(used, curves.flat)), own.places, block.cells, curvature

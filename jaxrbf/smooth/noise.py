@@ -90,7 +90,9 @@ class Noise(NamedTuple):
     ) -> tuple[Float[Array, "groups"], Float[Array, "3 groups"], tuple[Array, ...]]:
         """Each group's mean loss, shrunken; its rows, loss and squares; and all the rows with their means."""
         xp, grouped = backend(sums).xp, self.groups.project(sums)
-        grouped = grouped[:3] + 2 * xp.minimum(grouped[3], grouped[4])
+        below, above = grouped[3:]
+        pairs = xp.minimum(below, above) * (below + above > 0)  # a first far row makes none, nor a derivative
+        grouped = grouped[:3] + 2 * pairs
         total, loss, square = grouped.sum(axis=1) / sums.shape[1] + 1e-9
         level = (grouped[1] + _PRIOR_ROWS * loss / total) / (grouped[0] + _PRIOR_ROWS)
         return level, grouped, (total, loss / total, square / total)

@@ -23,7 +23,7 @@ def copies(blocks: list[Block], distinct: Int[Array, "terms"], step: Array | Non
     if step is None:
         return _of_weights(count)
     plain = (distinct.max() == count.sum()) & (count * (count - 1) == 0).all()  # which spares a sort
-    return ops.cond(plain, lambda: count @ count / count.sum(), lambda: _design_effect(blocks, count, step))
+    return ops.cond(~plain, lambda: _design_effect(blocks, count, step), lambda: count @ count / count.sum())
 
 
 def _design_effect(blocks: list[Block], count: Array, step: Float[Array, ""]) -> Float[Array, ""]:
@@ -44,8 +44,9 @@ def _design_effect(blocks: list[Block], count: Array, step: Float[Array, ""]) ->
 
 
 def _of_weights(count: Float[Array, "rows"]) -> Float[Array, ""]:
-    """Weights that are not whole cannot be frequencies."""
-    return backend(count).xp.where((count != count.round()).any(), count @ count / count.sum(), 1)
+    """Weights that are not whole cannot be frequencies. For 0s and 1s both agree, but not in derivative."""
+    are_frequencies = (count == count.round()).all() & (count > 1).any()
+    return backend(count).xp.where(~are_frequencies, count @ count / count.sum(), 1)
 
 
 def keys(block: Block) -> Float[Array, "3 rows"]:

@@ -110,14 +110,9 @@ def lay_out(rows: Rows, terms: Terms, robust: bool, family: type[Family] | None)
     return Layout(axes, stranded, *units, tuple(starmap(grid, terms.gridded)))
 
 
-def _observed(rows: Rows) -> Float[Array, "rows"]:
-    """Every family has 1 in its range."""
-    return backend(rows.y).xp.where(rows.count > 0, rows.y, 1)
-
-
 def _linked(rows: Rows, terms: Terms, family: type[Family] | None) -> Float[Array, "rows"]:
     """What the terms are to add up to."""
-    y = rows.y if family is None else family.linked(_observed(rows), rows.trials)
+    y = rows.y if family is None else family.linked(rows.y, rows.trials)
     return y - terms.offset(rows.x) if terms.offsets.any() else y
 
 
@@ -172,11 +167,12 @@ class Frame(NamedTuple):
 
 
 def place(rows: Rows, frame: Frame, kinds: Terms) -> Block:
+    """Rows of count 0 too, whose place and response make up the derivative in that count."""
     ops, (nodes, grids, centre, spread, limit, family) = backend(rows.y), frame
     y, observed = _linked(rows, kinds, family and type(family)), None
-    y = ops.xp.where(rows.count > 0, ((y - centre) / spread).clip(-limit, limit), 0)
+    y = ((y - centre) / spread).clip(-limit, limit)
     if family is not None:
-        observed = Observed(_observed(rows), centre + kinds.offset(rows.x) + 0 * y, rows.trials)
+        observed = Observed(rows.y, centre + kinds.offset(rows.x) + 0 * y, rows.trials)
     terms, warps, size = nodes.shape
     node, share = locate(
         nodes.swapaxes(0, 1).reshape(-1, size), ops.xp.tile(rows.x.T, (warps, 1)) if warps > 1 else rows.x.T
@@ -187,8 +183,8 @@ def place(rows: Rows, frame: Frame, kinds: Terms) -> Block:
         y,
         rows.count,
         rows.count / rows.prob,
-        Places(node, share.reshape(shape).clip(-limit, limit) * (rows.count > 0)),
-        tuple(grid.cells(rows.x).limited(limit, rows.count > 0) for grid in grids),
+        Places(node, share.reshape(shape).clip(-limit, limit)),
+        tuple(grid.cells(rows.x).limited(limit) for grid in grids),
         observed,
     )
 

@@ -37,7 +37,7 @@ def likelihood_score(
     Under a robust loss no row's deviance counts for more than Tukey's bound, nor does one not `known`.
     """
     xp, family = backend(link).xp, family.held(loss)
-    observed = Observed(xp.where(rows.count > 0, rows.y, 1), 0, rows.trials)
+    observed = Observed(rows.y, 0, rows.trials)
     judged, most = family.judge(observed, link), TUKEY.tuning**2
     square = judged.deviate**2 if loss == "squared" else most * -xp.expm1(-(judged.deviate**2) / most)
     return xp.exp(weight @ (xp.where(known, square, most) + family.cost(observed)) / weight.sum())

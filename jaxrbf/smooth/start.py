@@ -32,7 +32,7 @@ def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Array, tuple[Arra
     if family is None:
         return _fitted(sample, terms, robust)
     flat = 0 * sample.density[:, 0], tuple(grid.values for grid in sample.grids), family.least
-    return ops.cond(family.binary, lambda: flat, lambda: _fitted(sample, terms, robust))
+    return ops.cond(~family.binary, lambda: _fitted(sample, terms, robust), lambda: flat)
 
 
 def _fitted(sample: Sample, terms: Terms, robust: bool) -> tuple[Array, tuple[Array, ...], Float[Array, ""]]:

@@ -175,8 +175,9 @@ def _by_lbfgs(visit: Callable[[np.ndarray], Visit], first: Visit, bounds: np.nda
 
 
 def _by_optax(visit: Callable[[np.ndarray], Visit], here: Visit, optimizer: Any, at: ByGradient) -> None:
-    import jax
     import optax
+
+    from jaxrbf.runtime.compiled import compiled
 
     optimizer = optax.with_extra_args_support(optimizer)
 
@@ -186,13 +187,13 @@ def _by_optax(visit: Callable[[np.ndarray], Visit], here: Visit, optimizer: Any,
         def value_at(point: Array) -> Array:  # for an optimiser with a line search
             return objective(point, *data, settings)[0]
 
-        with jax.default_matmul_precision("highest"):
-            return optimizer.update(slope, state, point, value=value, grad=slope, value_fn=value_at)
+        return optimizer.update(slope, state, point, value=value, grad=slope, value_fn=value_at)
 
-    proposal = jax.jit(propose, static_argnums=5)
     state, best, setbacks, scores = optimizer.init(here.point), here, 0, [here.score]
     while setbacks < _SETBACKS and not _stalled(scores):
-        move, state = proposal(here.point, here.value, here.slope, state, at.data, at.settings)
+        move, state = compiled(
+            propose, here.point, here.value, here.slope, state, at.data, settings=at.settings
+        )
         here = visit(here.point + np.asarray(move) / 2**setbacks)
         scores.append(here.score)
         if not here.is_finite or here.score > _WORSE * best.score:

@@ -11,6 +11,7 @@ from jaxrbf.data.inputs import Problem
 from jaxrbf.data.options import Options
 from jaxrbf.runtime.backends import is_traced
 from jaxrbf.runtime.compiled import compiled
+from jaxrbf.runtime.settings import library_settings
 from jaxrbf.tuning.candidates import LOOSE, backend_for, progress_bar, require_values, validations
 from jaxrbf.tuning.methods import method, padded_problem
 from jaxrbf.tuning.splitting import split
@@ -24,6 +25,7 @@ class CrossValidation(NamedTuple):
     unsettled: Int[np.ndarray, "candidates"]  # fits that did not converge
 
 
+@library_settings()
 def cv_score(
     x: Any,
     y: Any,
@@ -48,6 +50,7 @@ def cv_score(
     return compiled(validate, bandwidth, problem.rows, folds, problem.controls, settings=settings).score
 
 
+@library_settings()
 def cross_validate(
     x: Any,
     y: Any,

@@ -78,4 +78,5 @@ def _scored(
         bad = xp.isnan(predictions)
     hopeless = (bad & (weight > 0)).any() | (2 * weight @ known < weight.sum())
     predictions = xp.where(known, predictions, xp.nan)
-    return Validation(predictions, xp.where(hopeless, xp.inf, score), xp.asarray(unsettled, "int32"))
+    score = xp.where(xp.isnan(weight.sum()), xp.nan, xp.where(hopeless, xp.inf, score))  # NaN: refused input
+    return Validation(predictions, score, xp.asarray(unsettled, "int32"))

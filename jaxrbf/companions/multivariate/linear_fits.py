@@ -9,11 +9,12 @@ from jaxtyping import Bool, Float
 
 from jaxrbf.companions.multivariate.moments import BLOCK, Data
 from jaxrbf.companions.multivariate.regression import REGRESSION, huber
-from jaxrbf.companions.multivariate.s_estimates import Candidate, Criterion, descend
-from jaxrbf.companions.multivariate.s_search import s_estimate
+from jaxrbf.companions.multivariate.s_estimates import Candidate, Criterion
+from jaxrbf.companions.multivariate.s_search import continued, s_estimate
 from jaxrbf.companions.multivariate.sandwich import ScaleEquation, sandwich
 from jaxrbf.companions.multivariate.ties import find_ties
 from jaxrbf.robust.losses import HUBER, TUKEY
+from jaxrbf.runtime.compiled import compiled
 
 EXACT = 100  # roundings within which a row lies on the fit
 # Tukey's constants for 50% breakdown and for 95% efficiency, to the digits that robustbase uses.
@@ -58,14 +59,16 @@ def fit_huber(threshold: float | None, data: Data, floor: float, least_scale: fl
     start, tolerance = np.zeros(len(data.x)), 1e-10
     if (stride := len(data.count) // _WARM_START_ROWS) >= 8:
         sample = jax.tree.map(lambda part: part[..., ::stride][..., :_WARM_START_ROWS], data)
-        start = np.asarray(huber(sample, start, fixed, floor, least_scale, 1e-3).parameters)
+        start = np.asarray(compiled(huber, sample, start, fixed, floor, least_scale, 1e-3).parameters)
         tolerance = 1e-7  # scales, which is far below the standard errors
-    found = jax.device_get(huber(data, start, fixed, floor, least_scale, tolerance))
+    found = jax.device_get(compiled(huber, data, start, fixed, floor, least_scale, tolerance))
     scale, errors = float(found.scale), _errors(data, found)
     bend = max(HUBER.tuning * scale if threshold is None else fixed, _NARROWEST_BEND * scale)
     # The median has no slope to estimate, so the smooth scale of the same breakdown point stands in for it.
     equation = _scale_equation(errors, scale, least_scale) if threshold is None else None
-    return LinearFit(found, errors, np.asarray(sandwich(data, errors, HUBER, bend, equation)), floor)
+    return LinearFit(
+        found, errors, np.asarray(compiled(sandwich, data, errors, bend, equation, loss=HUBER)), floor
+    )
 
 
 def fit_mm(data: Data, floor: float, least_scale: float) -> LinearFit:
@@ -80,11 +83,14 @@ def fit_mm(data: Data, floor: float, least_scale: float) -> LinearFit:
     # Tied rows draw the line away from the start's rows, which a scale held at theirs would then reject.
     hold = data.untied is None
     efficient = criterion(every_row)._replace(hold_scale=hold, widening=_M_TUNING / _S_TUNING)
-    found = jax.device_get(descend(REGRESSION, data, efficient, start.parameters, start.scale))
+    found = continued(REGRESSION, data, efficient, start)
     scale, errors = float(found.scale), _errors(data, found)
     equation = _scale_equation(_errors(data, start) if hold else errors, scale, least_scale)
     return LinearFit(
-        found, errors, np.asarray(sandwich(data, errors, TUKEY, _M_TUNING * scale, equation)), floor
+        found,
+        errors,
+        np.asarray(compiled(sandwich, data, errors, _M_TUNING * scale, equation, loss=TUKEY)),
+        floor,
     )
 
 

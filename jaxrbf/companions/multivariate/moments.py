@@ -3,10 +3,13 @@
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Float
+
+from jaxrbf.runtime.mapping import by_platform
 
 BLOCK = 2048  # rows that stay in cache; longer data are padded to a multiple
 WILD = 1e100  # far beyond any scale, and still safe to square
@@ -37,7 +40,13 @@ def gram(x: Float[Array, "columns rows"], weights: Float[Array, "rows"]) -> Floa
         block = partial(lax.dynamic_slice_in_dim, start_index=index * BLOCK, slice_size=BLOCK, axis=-1)
         return total + gram(block(x), block(weights))
 
-    return lax.fori_loop(0, rows // BLOCK, add, jnp.zeros((columns, columns), x.dtype))
+    def side_by_side() -> Array:
+        """A single product with so small a result would keep only a few of an accelerator's cores busy."""
+        blocks = x.reshape(columns, -1, BLOCK), weights.reshape(-1, BLOCK)
+        return jax.vmap(gram, (1, 0))(*blocks).sum(axis=0)
+
+    zeros = jnp.zeros((columns, columns), x.dtype)
+    return by_platform(lambda: lax.fori_loop(0, rows // BLOCK, add, zeros), side_by_side)
 
 
 def cholesky(matrix: Float[Array, "columns columns"]) -> Float[Array, "columns columns"]:
@@ -58,11 +67,16 @@ def leverages(x: Float[Array, "columns rows"], weights: Float[Array, "rows"]) ->
     """The diagonal of weighted least squares' hat matrix."""
     matrix, size = whitener(gram(x, weights)), min(BLOCK, len(weights))
 
-    def squares(start: Array) -> Array:
-        white = product(matrix, lax.dynamic_slice_in_dim(x, start, size, axis=1))
-        return product(jnp.ones(len(x)), white**2)
+    def squares(rows: Array) -> Array:
+        return product(jnp.ones(len(x)), product(matrix, rows) ** 2)
 
-    return weights * lax.map(squares, jnp.arange(0, len(weights), size)).ravel()
+    def by_block() -> Array:
+        starts = jnp.arange(0, len(weights), size)
+        return lax.map(
+            lambda start: squares(lax.dynamic_slice_in_dim(x, start, size, axis=1)), starts
+        ).ravel()
+
+    return weights * by_platform(by_block, lambda: squares(x))
 
 
 def mean_and_covariance(

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
@@ -49,7 +48,6 @@ class _Newton(NamedTuple):
     steps: Array
 
 
-@jax.jit
 def huber(
     data: Data,
     start: Float[Array, "columns"],

@@ -15,9 +15,10 @@ from jaxtyping import Float
 from jaxrbf.companions.multivariate.moments import WILD, Data, product
 from jaxrbf.robust.losses import TUKEY
 from jaxrbf.robust.scales import m_scale
+from jaxrbf.runtime.mapping import by_platform
 from jaxrbf.runtime.stacks import unstacked
 
-BATCH = 10  # subsets tried at once, and candidates iterated to convergence
+BATCH = 10  # subsets that a CPU tries at once, and candidates iterated to convergence
 UNDAMPED_STEPS = 30
 _TRIAL_STEPS = 3
 _TRIAL_TOLERANCE = 1e-3
@@ -64,8 +65,7 @@ class Candidate(NamedTuple):
         return xp.where(self.is_exact(floor), -self.weights.sum(axis=-1), self.scale)
 
 
-@partial(jax.jit, static_argnames="model")
-def descend(model: Model, data: Data, criterion: Criterion, parameters: Any, scale: Any) -> Candidate:
+def descend(data: Data, criterion: Criterion, parameters: Any, scale: Any, model: Model) -> Candidate:
     """Reweight until the weights settle."""
 
     def step(now: Candidate) -> Candidate:
@@ -112,41 +112,49 @@ def _random_subset(
     return lax.fori_loop(0, size, add, start)[2]
 
 
-@partial(jax.jit, static_argnames="model")
 def search(
-    model: Model,
     data: Data,
     criterion: Criterion,
     guesses: Float[Array, "guesses rows"],
-    draws: Float[Array, "most BATCH size"],
+    draws: Float[Array, "most width size"],
     batches: int,
+    model: Model,
 ) -> Candidate:
     """The best candidates, best first, from the weights in `guesses` and from random subsets.
 
-    Each batch of starts gets a few steps. One more pass of the same loop takes the best to convergence,
-    or, if there are no batches, the model's origin.
+    Each batch of starts gets a few steps, and then the best go on to convergence; with no batches, the
+    model's origin does. On a CPU a batch is as wide as the best are many, so one compiled loop does both.
     """
     design = model.design(data)
     units = data.count * design / jnp.maximum(jnp.linalg.norm(design, axis=0), 1 / WILD)
     origin = model.origin(data)
 
-    def improve(index: Array, best: Candidate) -> Candidate:
-        final = index == batches
+    def fresh(index: Array) -> Any:
         starts = jax.vmap(partial(_random_subset, units, jnp.sum(data.count)))(draws[index % len(draws)])
         starts = jnp.where(index == 0, starts.at[: len(guesses)].set(guesses), starts)
+        return jax.vmap(partial(model.refit, data, origin))(starts)
+
+    def improved(best: Candidate, parameters: Any, final: Any) -> Candidate:
         effort = criterion._replace(
             tolerance=jnp.where(final, criterion.tolerance, _TRIAL_TOLERANCE),
             max_steps=jnp.where(final, criterion.max_steps, _TRIAL_STEPS),
         )
-        fresh = jax.vmap(partial(model.refit, data, origin))(starts)
-        parameters = jax.tree.map(partial(jnp.where, final), best.parameters, fresh)
         scales = jnp.where(final & jnp.isfinite(best.scale), best.scale, 1)
-        tried = jax.vmap(partial(descend, model, data, effort))(parameters, scales)
+        scales = jnp.resize(scales, len(jax.tree.leaves(parameters)[0]))
+        tried = jax.vmap(partial(descend, data, effort, model=model))(parameters, scales)
         kept = best._replace(scale=jnp.where(final, jnp.inf, best.scale))
         both = jax.tree.map(lambda *parts: jnp.concatenate(parts), tried, kept)
         order = jnp.argsort(both.badness(criterion.floor))[:BATCH]
         return jax.tree.map(lambda part: part[order], both)
 
+    def either(index: Array, best: Candidate) -> Candidate:
+        final = index == batches
+        return improved(best, jax.tree.map(partial(jnp.where, final), best.parameters, fresh(index)), final)
+
+    def in_two_parts() -> Candidate:
+        best = lax.fori_loop(0, batches, lambda index, best: improved(best, fresh(index), False), first)
+        return improved(best, best.parameters, True)
+
     nothing = Candidate(origin, jnp.array(jnp.inf), data.count, jnp.array(False), jnp.array(0))
     first = jax.tree.map(lambda part: jnp.stack([part] * BATCH), nothing)
-    return lax.fori_loop(0, batches + 1, partial(unstacked, improve), first)
+    return by_platform(lambda: lax.fori_loop(0, batches + 1, partial(unstacked, either), first), in_two_parts)

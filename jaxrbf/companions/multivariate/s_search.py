@@ -1,17 +1,21 @@
 """Drives the core's search for an S-estimate: the order of the rows, the sample to search, the starts."""
 
 from functools import cache
-from itertools import pairwise
+from itertools import count, pairwise
 
 import jax
 import numpy as np
+from jax import Array
 from jaxtyping import Float, Int
 
 from jaxrbf.companions.multivariate.moments import BLOCK, WILD, Data
 from jaxrbf.companions.multivariate.s_estimates import BATCH, Candidate, Criterion, Model, descend, search
 from jaxrbf.companions.multivariate.standardised import pad, padded_size
+from jaxrbf.runtime.compiled import compiled
+from jaxrbf.runtime.mapping import on_cpu
 
 _BATCHES = 50
+DEVICE_VALUES = 2**26  # of x, times the starts that an accelerator takes side by side
 _ROWS_PER_PARAMETER = 20
 _HIGH_LEVERAGE = 0.2  # as for a level of a factor that has five rows
 
@@ -24,21 +28,51 @@ def search_order(*columns: Float[np.ndarray, "rows"]) -> Int[np.ndarray, "rows"]
     return np.random.default_rng(0).permutation(order)
 
 
-def s_estimate(model: Model, data: Data, criterion: Criterion, batches: int = _BATCHES) -> Candidate:
-    """The rows must be in `search_order`. Long data are searched on a sample, and finished on all rows."""
+def s_estimate(model: Model, data: Data, criterion: Criterion, searches: bool = True) -> Candidate:
+    """The rows must be in `search_order`. Long data are searched on a sample, and finished on all rows.
+
+    Unless it `searches`, it only descends from the model's origin.
+    """
     size = len(data.x) + model.adds_constant
     sample_size = padded_size(max(BLOCK, _ROWS_PER_PARAMETER * size))
     sample = data if len(data.count) <= sample_size else _sample(model, data, sample_size)
-    best = separate(jax.device_get(search(model, sample, criterion, _guesses(sample), _draws(size), batches)))
+    draws = _draws(size)
+    if not on_cpu():  # fewer and wider batches
+        most = max(DEVICE_VALUES // (BATCH * sample.x.size), 1)
+        draws = draws.reshape(next(n for n in count(-(-_BATCHES // most)) if _BATCHES % n == 0), -1, size)
+    found = compiled(search, sample, criterion, _guesses(sample), draws, len(draws) * searches, model=model)
+    best = separate(jax.device_get(found))
     if sample is data:
         return best[0]
 
     data = jax.device_put(data)
     finalists = [best[0], *(worse for one, worse in pairwise(best) if worse.scale > (1 + 1e-7) * one.scale)]
     trial = criterion._replace(max_steps=3)
-    tried = (descend(model, data, trial, finalist.parameters, finalist.scale) for finalist in finalists)
-    winner = min(map(jax.device_get, tried), key=lambda candidate: float(candidate.badness(criterion.floor)))
-    return jax.device_get(descend(model, data, criterion, winner.parameters, winner.scale))
+    tried = (continued(model, data, trial, finalist) for finalist in finalists)
+    winner = min(tried, key=lambda candidate: float(candidate.badness(criterion.floor)))
+    return continued(model, data, criterion, winner)
+
+
+def continued(model: Model, data: Data, criterion: Criterion, start: Candidate) -> Candidate:
+    return jax.device_get(compiled(descend, data, criterion, start.parameters, start.scale, model=model))
+
+
+def rough_estimates(model: Model, samples: list[Data], criterion: Criterion) -> list[Candidate]:
+    """Of short samples of one shape, each from a single batch of starts. An accelerator takes all at once."""
+    draws, guesses = _draws(len(samples[0].x) + model.adds_constant), list(map(_guesses, samples))
+    if on_cpu():
+        each = zip(samples, guesses, strict=True)
+        found = [compiled(search, data, criterion, own, draws, 1, model=model) for data, own in each]
+        return [separate(best)[0] for best in jax.device_get(found)]
+    stacked = jax.tree.map(lambda *parts: np.stack(parts), *samples)
+    found = compiled(_search_each, stacked, criterion, np.stack(guesses), draws, model=model)
+    return [separate(best)[0] for best in separate(jax.device_get(found))]
+
+
+def _search_each(
+    samples: Data, criterion: Criterion, guesses: Array, draws: Array, model: Model
+) -> Candidate:
+    return jax.vmap(lambda data, own: search(data, criterion, own, draws, 1, model))(samples, guesses)
 
 
 def separate(candidates: Candidate) -> list[Candidate]:

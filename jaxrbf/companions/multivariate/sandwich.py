@@ -1,9 +1,7 @@
 """The covariance of a regression M-estimate, which holds whether or not the noise is constant."""
 
-from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -20,9 +18,8 @@ class ScaleEquation(NamedTuple):
     bend: float  # Tukey's constant, in the units of y
 
 
-@partial(jax.jit, static_argnames="loss")
 def sandwich(
-    data: Data, errors: Float[Array, "rows"], loss: Loss, bend: float, scale: ScaleEquation | None
+    data: Data, errors: Float[Array, "rows"], bend: float, scale: ScaleEquation | None, loss: Loss
 ) -> Float[Array, "columns columns"]:
     """The sandwich of the equations sum psi(r) x = 0, and of the scale's if there is one.
 

@@ -1,7 +1,5 @@
 """Sliced inverse regression: the principal components of the centres of slices of the rows."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -38,16 +36,15 @@ def _spatial_medians(
     return lax.while_loop(lambda state: (state[1] > _TOLERANCE) & (state[2] < _MAX_STEPS), step, start)[0]
 
 
-@partial(jax.jit, static_argnames="slices")
 def sliced_components(
     data: Data,
     labels: Int[Array, "rows"],
+    scatter: Float[Array, "columns columns"] | None,
     slices: int,
-    scatter: Float[Array, "columns columns"] | None = None,
 ) -> Components:
     """Eigenvalues, largest first, and their directions in the coordinates of x.
 
-    Classical by default. Given a robust scatter, it standardises by that and takes spatial medians.
+    Classical with no scatter. Given a robust scatter, it standardises by that and takes spatial medians.
     """
     mean, covariance = mean_and_covariance(data.x, data.count)
     matrix = whitener(covariance if scatter is None else scatter)

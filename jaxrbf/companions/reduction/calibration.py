@@ -10,17 +10,19 @@ from scipy.optimize import brentq
 from scipy.stats import chi2
 
 from jaxrbf.companions.multivariate.moments import Data
-from jaxrbf.companions.multivariate.s_estimates import Candidate, Criterion, descend
-from jaxrbf.companions.multivariate.s_search import s_estimate, separate
+from jaxrbf.companions.multivariate.s_estimates import BATCH, Candidate, Criterion, descend
+from jaxrbf.companions.multivariate.s_search import DEVICE_VALUES, rough_estimates, separate
 from jaxrbf.companions.multivariate.scatter import SCATTER
-from jaxrbf.companions.multivariate.standardised import as_data, pad
+from jaxrbf.companions.multivariate.standardised import as_data, pad, padded_size
+from jaxrbf.runtime.compiled import compiled
+from jaxrbf.runtime.mapping import on_cpu
 from jaxrbf.runtime.stacks import unstacked
 
 _SIMULATE_BELOW = 1000  # rows
 ONE_MINIMUM = 8  # rows per column from which a search no longer changes the quantiles of clean samples
 _SIMULATED_VALUES = 1_000_000
 _FEWEST_REPLICATES, _MOST_REPLICATES, _MOST_SEARCHES = 500, 4000, 800
-_AT_ONCE = 20
+_AT_ONCE = 20  # on a CPU
 _TAIL = 0.05
 
 
@@ -42,21 +44,20 @@ def distances(x: Float[np.ndarray, "columns rows"], found: Candidate) -> Float[n
     return np.hypot.reduce(whitener @ (x - centre[:, None]), axis=0, initial=0) / float(found.scale)
 
 
-@jax.jit
 def _descend_from_truth(
     x: Float[Array, "samples columns rows"], count: Float[Array, "rows"], criterion: Criterion
 ) -> Candidate:
     origin = SCATTER.origin(Data(x[0], count))
     return unstacked(
-        jax.vmap(lambda sample: descend(SCATTER, Data(sample, count), criterion, origin, 1.0)), x
+        jax.vmap(lambda sample: descend(Data(sample, count), criterion, origin, 1.0, SCATTER)), x
     )
 
 
 def _estimates(x: Float[np.ndarray, "samples columns rows"], criterion: Criterion) -> list[Candidate]:
     _, columns, rows = x.shape
     if rows < ONE_MINIMUM * columns:
-        return [s_estimate(SCATTER, as_data(pad(sample), rows), criterion, batches=1) for sample in x]
-    return separate(jax.device_get(_descend_from_truth(pad(x), pad(np.ones(rows)), criterion)))
+        return rough_estimates(SCATTER, [as_data(pad(sample), rows) for sample in x], criterion)
+    return separate(jax.device_get(compiled(_descend_from_truth, pad(x), pad(np.ones(rows)), criterion)))
 
 
 @cache
@@ -64,13 +65,20 @@ def _largest_distances(rows: int, columns: int, breakdown: float) -> Float[np.nd
     """In each of many clean normal samples. By affine equivariance, N(0, I) stands for every normal."""
     criterion = scatter_criterion(columns, breakdown)._replace(tolerance=3e-3)
     generator = np.random.default_rng([rows, columns])
-    largest = []
+    largest: list[float] = []
     most = _MOST_SEARCHES if rows < ONE_MINIMUM * columns else _MOST_REPLICATES
-    for _ in range(np.clip(_SIMULATED_VALUES // (rows * columns), _FEWEST_REPLICATES, most) // _AT_ONCE):
-        samples = generator.standard_normal((_AT_ONCE, columns, rows))
+    replicates = int(np.clip(_SIMULATED_VALUES // (rows * columns), _FEWEST_REPLICATES, most))
+    replicates -= replicates % _AT_ONCE
+    width = (
+        _AT_ONCE
+        if on_cpu()
+        else np.clip(DEVICE_VALUES // (BATCH * columns * padded_size(rows)), 1, replicates)
+    )
+    while len(largest) < replicates:
+        samples = generator.standard_normal((width, columns, rows))
         for x, found in zip(samples, _estimates(samples, criterion), strict=True):
             largest.append(distances(x, found).max())
-    return np.array(largest)
+    return np.array(largest[:replicates])
 
 
 def cutoff(rows: int, columns: int, alpha: float, breakdown: float) -> float:

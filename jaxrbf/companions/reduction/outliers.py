@@ -112,7 +112,7 @@ def _unmasked(data: Data, criterion: Criterion) -> Candidate:
     best = s_estimate(SCATTER, data, criterion)
     if rows < ONE_MINIMUM * columns:  # where clean samples, too, have several minima
         return best
-    central = s_estimate(SCATTER, data, criterion, batches=0)
+    central = s_estimate(SCATTER, data, criterion, searches=False)
     exposed = np.sum((central.weights == 0) & (best.weights > _TAKEN_IN))
     hidden = np.sum((best.weights == 0) & (central.weights > _TAKEN_IN))
     return central if 4 * hidden < exposed <= _LARGEST_CLUSTER * rows else best

@@ -1,6 +1,7 @@
 """`SIR`, sliced inverse regression (Li 1991), and its robust form `DAME` (Gather et al. 2001)."""
 
 import warnings
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -18,6 +19,7 @@ from jaxrbf.companions.reduction.outliers import identify
 from jaxrbf.companions.reduction.slicing import dimension_test, slice_labels
 from jaxrbf.data.collinearity import singular_columns
 from jaxrbf.data.options import check_whole, is_auto
+from jaxrbf.runtime.compiled import compiled
 
 _ROWS_SHOWN = 20
 
@@ -111,13 +113,14 @@ class SIR(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise ValueError(f"{self.response_name_!r} is constant or nearly so{among}: it cannot be sliced.")
 
         # A slice holds at least rows // n_slices rows, so there are fewer than twice as many as asked for.
-        sliced = (as_data(standard.values, rows), pad(labels), 2 * min(int(self.n_slices), rows))
-        self.eigenvalues_, directions = map(np.array, sliced_components(*sliced))
+        data, most = as_data(standard.values, rows), 2 * min(int(self.n_slices), rows)
+        components = partial(compiled, sliced_components, data, pad(labels), slices=most)
+        self.eigenvalues_, directions = map(np.array, components(None))
         self.test_ = dimension_test(self.eigenvalues_, rows, slices)
         if robust is not None:
             ratio = robust[1] / standard.spread
             scatter = robust[0] * ratio * ratio[:, None]
-            self.eigenvalues_, directions = map(np.array, sliced_components(*sliced, scatter))
+            self.eigenvalues_, directions = map(np.array, components(scatter))
         self.n_directions_ = self._dimension(columns, slices)
         kept = directions[: max(self.n_directions_, 1)]
         self.directions_ = _unit_directions(kept * (standard.spread.min() / standard.spread))

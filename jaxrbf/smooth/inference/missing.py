@@ -40,7 +40,7 @@ def lacking(
     def lack(pair: tuple[int, int]) -> Lack:
         term, blank = interaction_of(model.settings, pair, _SIDE), np.zeros(0)
         sides, nodes = term.frame(0, columns)
-        cells = Grid(blank, np.array(sides), nodes, blank, blank).cells(x).limited(1e100, weight > 0)
+        cells = Grid(blank, np.array(sides), nodes, blank, blank).cells(x).limited(1e100)
         patch = term.patch(cells.bin(term.shape, shares), np.ones(()))
         order, unit = tested(patch)
 

@@ -64,7 +64,8 @@ def test_an_accelerator_takes_what_fits_and_compiles_once(monkeypatch, caplog):
     with jax.log_compiles():
         assert Spread(lambda row: jnp.outer(row, row).max(), batch, 10**5).load == 4096
     assert caplog.text.count("Finished XLA compilation") == 1
-    assert Spread(jnp.sum, batch, 216).load == 256
+    assert Spread(jnp.sum, batch, 216).load == 224
+    assert Spread(jnp.sum, batch, 17_000).load == 9216  # two blocks, neither mostly spare
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="threads are for CPUs")

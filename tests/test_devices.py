@@ -1,6 +1,7 @@
 """The programs that a GPU would run: lowered for CUDA, and run here in the form that they take there."""
 
 import re
+from functools import partial
 
 import jax
 import numpy as np
@@ -8,9 +9,18 @@ import pytest
 from jax.extend.core import jaxprs_in_params
 
 import jaxrbf
+from experiments.benchmarks.batches import counting
+from experiments.benchmarks.rbf import AIR_BANDWIDTH, airquality
 from experiments.designs import draw
-from jaxrbf.runtime import compiled, mapping
+from jaxrbf.companions.multivariate.moments import Data
+from jaxrbf.companions.multivariate.regression import huber
+from jaxrbf.companions.multivariate.sandwich import sandwich
+from jaxrbf.companions.reduction import calibration
+from jaxrbf.robust.losses import HUBER
+from jaxrbf.runtime import compiled, unfinished
+from jaxrbf.runtime.mapping import traced_for
 from tests.devices import SAMPLE, approximate, fitted, rbf_folds
+from tests.simulation.studies import draw_additive, fit_default
 
 
 def rbf_fit(x, y):
@@ -25,18 +35,6 @@ def lengths_of_loops(jaxpr):
         inner = list(jaxprs_in_params(step.params))
         for own in inner[-1:] if step.params.get("branches_platforms") else inner:
             yield from lengths_of_loops(own)
-
-
-@pytest.fixture
-def as_on_a_gpu(monkeypatch):
-    def switch():
-        compiled._program.cache_clear()
-        jax.clear_caches()
-        monkeypatch.setattr(mapping, "platform_dependent", lambda cpu, default: default())
-
-    yield switch
-    compiled._program.cache_clear()
-    jax.clear_caches()
 
 
 @pytest.mark.parametrize(
@@ -54,10 +52,72 @@ def test_cuda_programs_have_no_host_call_no_lower_precision_and_no_long_loop(fun
 
 
 @pytest.mark.usefixtures("x64")
-def test_the_forms_for_a_gpu_give_the_same(as_on_a_gpu):
-    on_cpu = rbf_folds(SAMPLE.x, SAMPLE.y)
-    as_on_a_gpu()
-    np.testing.assert_allclose(rbf_folds(SAMPLE.x, SAMPLE.y), on_cpu, rtol=1e-6)
-    many = draw("shift10", 0, n=40_000)
+def test_the_forms_for_a_gpu_give_the_same():
+    on_cpu, many = rbf_folds(SAMPLE.x, SAMPLE.y), draw("shift10", 0, n=40_000)
     expected = jaxrbf.AdditiveRegressor().fit(many.x, many.y).fitted_
-    np.testing.assert_allclose(fitted(many.x, many.y), expected, atol=1e-6)
+    with traced_for("gpu"):
+        np.testing.assert_allclose(rbf_folds(SAMPLE.x, SAMPLE.y), on_cpu, rtol=1e-6)
+        np.testing.assert_allclose(fitted(many.x, many.y), expected, atol=1e-6)
+
+
+@pytest.mark.versions
+@pytest.mark.usefixtures("x64", "optimised")
+def test_the_exact_grid_picks_the_papers_bandwidths_in_both_forms(monkeypatch):
+    monkeypatch.setattr(unfinished, "_LEAST_BYTES", 1)  # so that a part of the grid forms a queue too
+    x, y, grid = airquality()
+    grid = grid[np.abs(grid - AIR_BANDWIDTH).sum(axis=1).argmin() + np.array([-36, -6, 0, 1, 6, 36, 43, 90])]
+    on_cpu = jaxrbf.cross_validate(x, y, grid, method="rbf")
+    with counting() as seen:
+        queued = jaxrbf.cross_validate(x, y, grid, method="rbf")
+    np.testing.assert_allclose([on_cpu.best, queued.best], [AIR_BANDWIDTH] * 2, rtol=1e-5)
+    np.testing.assert_allclose(queued.predictions, on_cpu.predictions, atol=1e-6)
+    assert sum(items.size for items in seen["passes"]) <= 1.5 * sum(steps.sum() for steps in seen["steps"])
+
+
+@pytest.mark.versions
+def test_a_study_in_a_gpus_form_runs_each_replicate_once_and_gives_the_same(monkeypatch):
+    monkeypatch.setattr(unfinished, "_LEAST_BYTES", 1)
+    on_cpu = jaxrbf.simulate(draw_additive, fit_default, 64)
+    with counting() as seen:
+        queued = jaxrbf.simulate(draw_additive, fit_default, 64)
+    for name, values in on_cpu.items():
+        np.testing.assert_allclose(queued[name], values, atol=1e-7)
+    (rounds,) = seen["steps"]
+    assert rounds.shape == (64,)
+    assert rounds.sum() <= sum(items.size for items in seen["passes"]) <= 1.5 * rounds.sum()
+
+
+@pytest.mark.usefixtures("x64")
+def test_the_companions_in_a_gpus_form_give_the_same():
+    random = np.random.default_rng(0)
+    x = random.standard_normal((5000, 3))
+    y = x @ [1, 2, 3] + random.standard_normal(5000) + 20 * (np.arange(5000) % 10 == 0)
+
+    def results():
+        calibration._largest_distances.cache_clear()
+        line = jaxrbf.RobustLinearRegressor(method="mm").fit(x, y)
+        return *line.coef_, *line.standard_errors_, *(calibration.cutoff(n, 2, 0.05, 0.5) for n in (12, 900))
+
+    on_cpu = results()
+    with traced_for("gpu"):
+        np.testing.assert_allclose(results(), on_cpu, rtol=1e-6)
+
+
+def test_a_gpus_linear_fit_has_no_loop_over_blocks_of_rows():
+    rows, arguments = jax.ShapeDtypeStruct((2**20,), "float32"), (np.zeros(3, "float32"), 1.0, 1.0, 1.0, 1.0)
+    data = Data(jax.ShapeDtypeStruct((3, 2**20), "float32"), rows, rows)
+    traces = (
+        jax.jit(huber).trace(data, *arguments),
+        jax.jit(partial(sandwich, loss=HUBER)).trace(data, rows, 1.0, None),
+    )
+    assert [length for own in traces for length in lengths_of_loops(own.jaxpr.jaxpr)] == []
+
+
+@pytest.mark.versions
+def test_a_gpu_compiles_without_autotuning_unless_the_user_asks_for_it(monkeypatch):
+    assert compiled.compiler_options("gpu") == {
+        "xla_gpu_autotune_level": 0,
+        "xla_gpu_enable_triton_gemm": False,
+    }
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_autotune_level=4")
+    assert compiled.compiler_options("gpu") == {"xla_gpu_enable_triton_gemm": False}

@@ -9,6 +9,8 @@ NAMES = (
     "families",
     "release",
     "tuning",
+    "batches",
+    "cache",
     "binning",
     "rbf",
     "simulation",

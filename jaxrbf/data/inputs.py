@@ -197,7 +197,7 @@ def _complete(rows: Rows) -> tuple[Rows, Any]:
 
 
 def _without_empty_levels(rows: Rows, levels: dict[int, int]) -> Rows:
-    """A level's first row is met by its effect, and pulls on no curve. So its count of 0 gets no derivative."""
+    """A level's first row is met by its effect, and pulls on no curve: its count of 0 has no derivative."""
     ops, count = backend(rows.count), rows.count
     for term, size in levels.items():
         code = ops.xp.clip(rows.x[:, term], 0, size - 1).astype(ops.INDEX)

@@ -1,5 +1,6 @@
 """The fitted curves. They are the rows' partial residuals, smoothed again wherever a value is wanted."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -56,7 +57,8 @@ class LocalCurves(NamedTuple):
 
     def _stepped(self, fits: Local, points: Float[Array, "terms points"]) -> Float[Array, "terms points"]:
         loss, weight = polynomials.stages(self.tunings)[-1], self.copies / self.prob
-        return lax.map(lambda own: linearised(*own, weight, loss), (self.terms, fits, points))
+        step = partial(linearised, weight=weight, stage=loss)
+        return lax.map(lambda own: step(*own), (self.terms, fits, points))
 
     def _fits_at(self, term: Term, fits: Local, order: Array, points: Float[Array, "points"]) -> Local:
         """A point that is one of the rows has its polynomial already."""

@@ -178,12 +178,14 @@ def _backfit(
 
 
 def _location(values: Array, weight: Array, start: Array, stage: Tuned) -> Float[Array, ""]:
-    loss, (*held, tuning) = stage.loss, lax.stop_gradient((values, weight, start, stage.tuning))
-    location = m_location(*held, jnp.ones_like(start), loss, tuning)
+    loss, held = stage.loss, lax.stop_gradient
+    location = m_location(
+        held(values), held(weight), held(start), jnp.ones_like(start), loss, held(stage.tuning)
+    )
 
     def newton_step(location: Array, values: Array, weight: Array, tuning: Array) -> Array:
         u = values - location
-        curvature = lax.stop_gradient(jnp.sum(weight * loss.curvature(u, tuning)))
+        curvature = held(jnp.sum(weight * loss.curvature(u, tuning)))
         slope = jnp.sum(weight * u * loss.weight(u, tuning))
         return location + slope / jnp.where(curvature > 0, curvature, jnp.inf)
 

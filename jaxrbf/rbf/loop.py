@@ -1,7 +1,5 @@
 """The backfitting loop. A smoother says how to start, how to enter a stage and how to sweep."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
@@ -11,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from jaxrbf.runtime.mapping import by_platform
 from jaxrbf.runtime.unfinished import queued_loop
 
-_SLOW_SHARE = 1 / 64  # of the folds of a grid, about so many take ten times the usual sweeps
+_SLOW_SHARE = 1 / 64  # of the folds of a grid, about so many take several times the usual sweeps
 
 
 class Stage(NamedTuple):
@@ -29,10 +27,10 @@ class Smoother(Protocol):
     def start(self) -> Any:
         """The state before any sweep."""
 
-    def enter(self, state: Any, index: Any) -> tuple[Any, Stage]:
+    def enter(self, state: Any, index: Int[Array, ""]) -> tuple[Any, Stage]:
         """The state from which the stage with this index begins, and that stage."""
 
-    def sweep(self, state: Any, index: Any) -> tuple[Any, Float[Array, ""]]:
+    def sweep(self, state: Any, index: Int[Array, ""]) -> tuple[Any, Float[Array, ""]]:
         """The state after every term has been updated once, and how far it moved, in scales."""
 
 
@@ -49,13 +47,12 @@ class _Sweeping(NamedTuple):
 
 
 def converge(smoother: Smoother) -> Outcome:
-    """Sweep through the smoother's stages.
+    """Sweep through the smoother's stages. All of them share one compiled body.
 
-    On a CPU they share one compiled body, and the few folds that run side by side stay in step. On an
-    accelerator each has its own, with no branch in it, and the folds of all candidates form one queue.
+    On a CPU the few folds that run side by side stay in step. On an accelerator all folds form one queue.
     """
 
-    def run_stage(loop: Callable[..., _Sweeping], index: Any, outcome: Outcome) -> Outcome:
+    def run_stage(index: Int[Array, ""], outcome: Outcome) -> Outcome:
         state, stage = smoother.enter(outcome.state, index)
 
         def moving(now: _Sweeping) -> Array:
@@ -65,15 +62,11 @@ def converge(smoother: Smoother) -> Outcome:
             state, change = smoother.sweep(now.state, index)
             return _Sweeping(state, now.sweeps + 1, change)
 
-        end = loop(moving, sweep, _Sweeping(state, zero, jnp.full_like(stage.tolerance, jnp.inf)))
+        loop = moving, sweep, _Sweeping(state, zero, jnp.full_like(stage.tolerance, jnp.inf))
+        end = by_platform(lambda: lax.while_loop(*loop), lambda: queued_loop(*loop, tail=_SLOW_SHARE))
         return Outcome(end.state, outcome.sweeps + end.sweeps, end.change <= stage.tolerance)
 
-    def in_queues() -> Outcome:
-        outcome = first
-        for index in range(stages):
-            outcome = run_stage(partial(queued_loop, tail=_SLOW_SHARE), index, outcome)
-        return outcome
-
-    zero, stages = jnp.zeros((), jnp.int32), len(smoother.stages)
-    first = Outcome(smoother.start(), zero, jnp.array(False))
-    return by_platform(lambda: lax.fori_loop(0, stages, partial(run_stage, lax.while_loop), first), in_queues)
+    zero = jnp.zeros((), jnp.int32)
+    return lax.fori_loop(
+        0, len(smoother.stages), run_stage, Outcome(smoother.start(), zero, jnp.array(False))
+    )

@@ -1,6 +1,7 @@
 """The robust local polynomials of one covariate, by reweighted least squares. Responses are in scales."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from jaxrbf.rbf.medians import range_medians
 from jaxrbf.rbf.sums import Weights, window_sums
 from jaxrbf.rbf.windows import Windows, at_knots, in_order
 from jaxrbf.robust.losses import HUBER, SQUARED, TUKEY, Loss
+from jaxrbf.runtime.mapping import by_platform
 
 _MAX_STEPS = 500
 
@@ -94,6 +96,21 @@ def sums_under(
 ) -> Float[Array, "sums knots"]:
     weights = Weights(windows, sample.response, coefficients, lambda u: stage.loss.weight(u, stage.tuning))
     return window_sums(weights, sample.weight)
+
+
+def sums_in_stage(
+    stages: Sequence[Tuned], index: Int[Array, ""], windows: Windows, sample: Sample, coefficients: Array
+) -> Float[Array, "sums knots"]:
+    """An accelerator works out every stage's weights, since a branch would make it wait for the host."""
+
+    def robustness(u: Array) -> Array:
+        return lax.select_n(index.astype(jnp.int32), *(loss.weight(u, tuning) for loss, tuning in stages))
+
+    branches = [partial(sums_under, stage) for stage in stages]
+    return by_platform(
+        lambda: lax.switch(index, branches, windows, sample, coefficients),
+        lambda: window_sums(Weights(windows, sample.response, coefficients, robustness), sample.weight),
+    )
 
 
 def reweighted(

@@ -6,7 +6,6 @@ only shifts a local polynomial, so the curves do not depend on the intercept, an
 """
 
 from dataclasses import dataclass
-from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -23,8 +22,6 @@ from jaxrbf.rbf.polynomials import Sample, Step, Tuned
 from jaxrbf.rbf.windows import Windows, at_knots, leading
 from jaxrbf.runtime.in_jax import take
 from jaxrbf.runtime.mapping import by_platform, each
-
-Index = Int[Array, ""] | int  # of a stage
 
 START_TOLERANCE = 0.01  # of the Huber fit from which Tukey's begins
 # Over-relaxation. A stage that goes on for long converges slowly, and so gains from a longer stride.
@@ -82,13 +79,13 @@ class LocalPolynomials:
         fits = Fits(flat, jnp.zeros((terms, knots), bool), curves, jnp.zeros(terms, dtype))
         return State(fits, self.response, jnp.zeros((), jnp.int32))
 
-    def enter(self, state: State, index: Index) -> tuple[State, Stage]:
+    def enter(self, state: State, index: Int[Array, ""]) -> tuple[State, Stage]:
         last = index == len(self.stages) - 1
         tolerance = jnp.where(last, self.controls.tol, START_TOLERANCE).astype(self.response.dtype)
         state = state._replace(sweeps=jnp.zeros_like(state.sweeps))
         return state, Stage(tolerance, jnp.array(self.controls.max_iter, jnp.int32))
 
-    def sweep(self, state: State, index: Index) -> tuple[State, Float[Array, ""]]:
+    def sweep(self, state: State, index: Int[Array, ""]) -> tuple[State, Float[Array, ""]]:
         share, stride = self.count / self.count.sum(), self._stride(state.sweeps)
 
         every = degrees(self.settings)
@@ -153,12 +150,11 @@ class LocalPolynomials:
         return jnp.minimum(_STRIDES[0] + _GROWTH * sweeps.astype(self.response.dtype), _STRIDES[1])
 
     def _step(
-        self, windows: Windows, sample: Sample, start: Array, degree: Array, stage: Index, stride: ArrayLike
+        self, windows: Windows, sample: Sample, start: Array, degree: Array, stage: Array, stride: ArrayLike
     ) -> Step:
         def once() -> Step:
-            branches = [partial(polynomials.sums_under, loss) for loss in self.stages]
-            sums = branches[stage] if isinstance(stage, int) else partial(lax.switch, stage, branches)
-            return polynomials.reweighted(start, sums(windows, sample, start), degree, stride)
+            sums = polynomials.sums_in_stage(self.stages, stage, windows, sample, start)
+            return polynomials.reweighted(start, sums, degree, stride)
 
         def from_medians() -> Step:
             medians = polynomials.medians(windows, sample, len(start))

@@ -1,7 +1,7 @@
-"""Weighted sums over all of one covariate's windows. No array of rows x rows is ever made.
+"""Weighted sums over all of one covariate's windows.
 
-A CPU takes matrix products, tile by tile and block by block. An accelerator sums over all pairs of a row and
-a knot in one kernel.
+A CPU takes matrix products, tile by tile and block by block. An accelerator weighs all pairs of a row and a
+knot in one kernel, and takes all the sums in another.
 """
 
 from collections.abc import Callable

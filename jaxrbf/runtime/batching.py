@@ -215,6 +215,11 @@ def _trace(
     with library_settings(), traced_for("cpu" if looped else "gpu"):
         trace = jax.make_jaxpr(partial(function, **dict(static)), return_shape=True)
         jaxpr, shapes = trace(*structure.unflatten(leaves))
+    if any(axis for constant in jaxpr.consts for axis in jax.typeof(constant).sharding.spec):
+        raise ValueError(
+            "The functions read an array that is split over a mesh, but every device needs all of it: "
+            "give them numpy.asarray of it."
+        )
     return _Trace((function, static, structure, leaves, x64), jaxpr, jax.tree.structure(shapes))
 
 

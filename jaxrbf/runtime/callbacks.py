@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
 
@@ -19,20 +18,18 @@ def with_all_bits(equation: JaxprEqn) -> Callable[..., Any] | None:
     """For `traces.rewritten`."""
     if equation.primitive.name not in _CALLBACKS:
         return None
-    takes, gives = ([v.aval for v in variables] for variables in (equation.invars, equation.outvars))
+    takes: list[Any] = [variable.aval for variable in equation.invars]
+    gives: list[Any] = [variable.aval for variable in equation.outvars]
     if not any(map(_is_wide, takes + gives)):
         return None
     original = equation.params["callback"]
 
     def callback(*words: Any) -> list[Any]:
+        # Views of XLA's own buffers. A copy would wait for its threads, which may all be in callbacks.
+        arguments = [_joined(np.asarray(own), like) for own, like in zip(words, takes, strict=True)]
         with jax.enable_x64(True):
-            results = original(
-                *(jnp.asarray(_joined(np.array(w), own)) for w, own in zip(words, takes, strict=True))
-            )
-            results = (
-                np.asarray(r).astype(own.dtype, casting="no") for r, own in zip(results, gives, strict=True)
-            )
-            return [_split(result) for result in results]
+            results = zip(original(*jax.device_put(arguments)), gives, strict=True)
+            return [_split(np.asarray(own).astype(like.dtype, casting="no")) for own, like in results]
 
     def replacement(*operands: Any) -> list[Any]:
         changed: dict[str, Any] = {"callback": callback}

@@ -44,13 +44,18 @@ def _on_each_device(function: Callable[..., Any], varying: frozenset) -> Callabl
     return on_device
 
 
+def _marked_type(own: Any, varying: frozenset) -> Any:
+    sharding = own.sharding.update(mesh=get_abstract_mesh())  # a constant's type has no mesh yet
+    return own.update(sharding=sharding, manual_axis_type=ManualAxisType(varying=varying))
+
+
 def _transposed(change: Any, value: Any, varying: frozenset) -> list[Any]:
     return [_marked.bind(change, varying=value.aval.manual_axis_type.varying)]
 
 
 # A value, with the axes along which its type says that it varies. Unlike `pcast`, it never communicates.
 _marked = Primitive("marked")
-_marked.def_abstract_eval(lambda own, varying: own.update(manual_axis_type=ManualAxisType(varying=varying)))
+_marked.def_abstract_eval(_marked_type)
 mlir.register_lowering(_marked, lambda _, value, varying: [value])
 ad.deflinear2(_marked, _transposed)
 batching.defvectorized(_marked)

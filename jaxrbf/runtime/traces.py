@@ -59,7 +59,7 @@ def fingerprint(part: Any) -> Hashable:
     try:
         hash(part)
     except TypeError:
-        return type(part), id(part)
+        return "unhashable", id(part)
     return part
 
 

@@ -47,9 +47,9 @@ def cond(condition: Bool[Array, ""], costly: Callable[[], Any], otherwise: Calla
     return jax.tree.map(partial(jnp.where, condition | ~is_batched), found, otherwise())
 
 
-def largest_in_batch(value: Int[Array, ""]) -> Int[Array, ""]:
+def largest_in_batch(value: Int[Array, ""] | int) -> Int[Array, ""]:
     """The value; or under `vmap` the largest of all the items', by which a switch takes one branch."""
-    return _largest(value)[0]
+    return _largest(jnp.asarray(value))[0]
 
 
 @custom_vmap
@@ -69,7 +69,7 @@ def _explicit(function: Callable[[Any], Any], state: Any) -> tuple[Callable[[lis
     jaxpr, structure = traced.jaxpr, jax.tree.structure(shapes)
 
     def explicit(constants: list, state: Any) -> Any:
-        return structure.unflatten(jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(state)))
+        return jax.tree.unflatten(structure, jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(state)))
 
     return explicit, list(traced.consts)
 

@@ -60,6 +60,22 @@ def test_forward_mode_through_the_approximate_score():
     check_slopes(jax.jit(lambda *both: jax.jvp(lambda *own: score(*own, "approximate"), *both)))
 
 
+def test_the_derivative_in_a_weight_of_zero_is_the_limit_from_above_and_that_in_the_tuning_is_right():
+    def result(weight, tuning):
+        keywords = KEYWORDS | {"sample_weight": weight, "tuning": tuning}
+        return jaxrbf.cv_score(X, Y, POINT[0], "approximate", **keywords)
+
+    both = jax.jit(jax.value_and_grad(result, (0, 1)))
+    for row in range(6):
+        at_zero, above = (
+            both(np.where(np.arange(48) == row, w, POINT[2]), 4.0)[1][0][row] for w in (0, 1e-8)
+        )
+        assert at_zero == pytest.approx(float(above), rel=0.01)
+    (above, _), (_, (_, slope)), (below, _) = (both(POINT[2], 4 + step) for step in (1e-5, 0.0, -1e-5))
+    assert slope == pytest.approx(float(above - below) / 2e-5, rel=1e-4)
+    assert np.isnan(both(POINT[2] - 1, 4.0)[0])
+
+
 def test_a_fixed_point_has_the_derivative_of_its_formula():
     def root(a):
         return differentiable_fixed_point(lambda z: 0.9 * z + 0.1 * a / z, jax.lax.stop_gradient(jnp.sqrt(a)))

@@ -5,6 +5,9 @@ import pytest
 
 import jaxrbf
 from experiments.designs import draw
+from jaxrbf.data.inputs import prepare
+from jaxrbf.data.options import Options
+from jaxrbf.tuning.solving import solve_problem
 
 pytestmark = pytest.mark.usefixtures("x64")
 SAMPLE, NEW = draw("shift10", 0, n=150), draw("clean", 1, n=50)
@@ -54,3 +57,54 @@ def test_second_derivatives_of_the_approximate_score_match_central_differences()
     both = jax.jit(lambda bandwidth: jax.jvp(jax.value_and_grad(score), (bandwidth,), (1.0,)))
     (above, _), (_, changes), (below, _) = (both(0.23 + step) for step in (1e-6, 0.0, -1e-6))
     np.testing.assert_allclose(changes, np.subtract(above, below) / 2e-6, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"terms": ["smooth", "linear", "factor"], "noise": "varying"},
+        {"terms": ["smooth", "smooth", "linear"], "family": "gamma", "folds": "approximate"},
+    ],
+    ids=["fit", "score"],
+)
+def test_the_derivative_in_a_weight_of_zero_is_the_limit_from_above(keywords):
+    x, y = SAMPLE.x[:, :3].copy(), np.exp(SAMPLE.y / 4)
+    x[:, 2] = np.arange(150) % 3
+
+    def result(weights, tuning):
+        own = keywords | {"sample_weight": weights, "tuning": tuning, "tol": 1e-11, "resolution": 32}
+        if "folds" in keywords:
+            return jaxrbf.cv_score(x, y, 0.4, **own)
+        return jnp.sum(jaxrbf.backfit(x, y, 0.4, **own).predict(x[100:]) ** 2)
+
+    both = jax.jit(jax.value_and_grad(result, (0, 1)))
+    for row in (*range(8), y.argmax(), x[:, 0].argmax(), x[:, 1].argmin()):
+        at_zero, above = (both(np.where(np.arange(150) == row, w, 1), 4.0)[1][0] for w in (0.0, 1e-8))
+        # A row at the end of a range moves the nodes as it comes in.
+        assert at_zero[row] == pytest.approx(
+            float(above[row]), abs=1e-5 * abs(above).max(), rel=0.02 * (row > 7)
+        )
+
+    (above, _), (_, (_, slope)), (below, _) = (both(np.ones(150), 4 + step) for step in (1e-5, 0.0, -1e-5))
+    assert slope == pytest.approx(float(above - below) / 2e-5, rel=1e-4)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "negative_binomial", "gamma"])
+@pytest.mark.parametrize("loss", ["tukey", "squared"])
+def test_a_row_of_weight_zero_has_no_say_however_wild_it_is(family, loss):
+    x, y = SAMPLE.x[:, :3].copy(), np.floor(np.exp(SAMPLE.y / 3)) + 1
+    y, weights = y % 2 if family == "binomial" else y, np.arange(150) >= 4
+    options = Options(family=family, loss=loss, terms="x0 * x1 + linear(x2)")
+
+    def fitted(x, y, weights):
+        problem = prepare(x, y, options, weights, None, np.float64)
+        solution = solve_problem(problem, "auto", "numpy")
+        return (
+            problem.y_origin
+            + solution.intercept
+            + solution.curves.components(problem.rows.x[-99:]).sum(axis=1)
+        )
+
+    expected = fitted(x[4:], y[4:], None)
+    x[0, 0], x[1, 2], x[2], y[2], y[3] = 1e300, -1e300, 1e9, 1e300, -1e300
+    np.testing.assert_allclose(fitted(x, y, weights), expected, atol=1e-5)

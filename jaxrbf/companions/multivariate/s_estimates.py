@@ -140,7 +140,7 @@ def search(
             max_steps=jnp.where(final, criterion.max_steps, _TRIAL_STEPS),
         )
         scales = jnp.where(final & jnp.isfinite(best.scale), best.scale, 1)
-        scales = jnp.resize(scales, len(jax.tree.leaves(parameters)[0]))
+        scales = jnp.resize(scales, jax.tree.leaves(parameters)[0].shape[:1])
         tried = jax.vmap(partial(descend, data, effort, model=model))(parameters, scales)
         kept = best._replace(scale=jnp.where(final, jnp.inf, best.scale))
         both = jax.tree.map(lambda *parts: jnp.concatenate(parts), tried, kept)

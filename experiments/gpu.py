@@ -1,9 +1,10 @@
-"""The GPU's tests, and its times beside those of the same machine's CPU. It ends within ten minutes.
+"""The GPU's tests, and its times beside their targets and the same machine's CPU. It ends within ten minutes.
 
 It runs from a clone that is not installed, given JAX, Optax, NumPy, SciPy, pandas, scikit-learn and
 matplotlib. Each figure has a process of its own, so a first call includes compilation.
 """
 
+import math
 import os
 import subprocess
 import sys
@@ -11,10 +12,13 @@ import time
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import MagicMock
 
 SECONDS, TEST_SECONDS, TASK_SECONDS = 560, 180, 90
+GRID_SECONDS, FITS_A_SECOND, FIRST_SECONDS = 0.25, 20_000, 15  # the targets on a card, in float64
+REPLICATES = {True: 16_384, False: 4096}  # on a GPU, and on a CPU
+QUICK_COMPILATION = "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"  # for a user's own jit
 ANNOTATING = ("jaxtyping", "tqdm", "psutil", "click")  # no figure depends on these
 
 
@@ -63,16 +67,35 @@ def study(on_gpu: bool) -> Callable[[], Any]:
     import jaxrbf
     from experiments.benchmarks.simulation import estimate, generate
 
-    return partial(jaxrbf.simulate, generate, partial(estimate, "smooth"), 4096, progress=False)
+    return partial(jaxrbf.simulate, generate, partial(estimate, "smooth"), REPLICATES[on_gpu], progress=False)
 
 
-TASKS: dict[str, Callable[[bool], Callable[[], Any]]] = {
-    "default fit, 10,000,000 x 4, float32": partial(fit, rows=10**7, dtype="float32"),
-    "exact airquality grid": partial(grid, folds=None),
-    "study of 4,096 default fits": study,
-    "tune_bandwidth, 500 x 10": tuning,
-    "approximate airquality grid": partial(grid, folds="approximate"),
-    "the estimator, 5,000,000 x 4": estimator,
+def linear(on_gpu: bool) -> Callable[[], Any]:
+    import jaxrbf
+    from experiments.designs import draw
+
+    x, y, *_ = draw("shift10", 0, 10**6)
+    return lambda: jaxrbf.RobustLinearRegressor().fit(x, y).coef_
+
+
+class Task(NamedTuple):
+    prepare: Callable[[bool], Callable[[], Any]]
+    own_jit: bool = False
+
+
+GRID, STUDY = (
+    "exact airquality grid",
+    f"study of default fits, {REPLICATES[True]:,} (CPU: {REPLICATES[False]:,})",
+)
+TASKS = {
+    GRID: Task(partial(grid, folds=None)),
+    STUDY: Task(study),
+    "default fit, 500 x 4": Task(partial(fit, rows=500, dtype="float64"), own_jit=True),
+    "default fit, 10,000,000 x 4, float32": Task(partial(fit, rows=10**7, dtype="float32"), own_jit=True),
+    "tune_bandwidth, 500 x 10": Task(tuning),
+    "approximate airquality grid": Task(partial(grid, folds="approximate")),
+    "the estimator, 5,000,000 x 4": Task(estimator),
+    "RobustLinearRegressor, 1,000,000 x 4": Task(linear),
 }
 
 
@@ -83,8 +106,8 @@ def measure(task: str) -> None:
     from experiments.benchmarks.harness import seconds
 
     jax.config.update("jax_enable_x64", True)
-    call = TASKS[task](jax.default_backend() != "cpu")
-    print(f"{seconds(call):.3g} | {seconds(call):.3g}")
+    call = TASKS[task].prepare(jax.default_backend() != "cpu")
+    print(seconds(call), seconds(call))
 
 
 def last_line(arguments: list[str], limit: float, **settings: str) -> str:
@@ -99,25 +122,44 @@ def last_line(arguments: list[str], limit: float, **settings: str) -> str:
     return "FAILED" if done.returncode else done.stdout.decode().splitlines()[-1]
 
 
+def print_targets(times: dict[str, tuple[float, float]]) -> None:
+    """From the first and second calls on a card. What was not measured is NaN, and meets no target."""
+    grid, rate = times[GRID][1], REPLICATES[True] / times[STUDY][1]
+    first = max((own[0] for own in times.values()), key=lambda own: math.inf if math.isnan(own) else own)
+    print("\n| on a GPU | target | measured | met |\n|---|---|---|---|")
+    print(f"| exact grid, s | at most {GRID_SECONDS} | {grid:.3g} | {grid <= GRID_SECONDS} |")
+    print(f"| default fits a second | at least {FITS_A_SECOND:,} | {rate:,.0f} | {rate >= FITS_A_SECOND} |")
+    print(f"| slowest first call, s | at most {FIRST_SECONDS} | {first:.3g} | {first <= FIRST_SECONDS} |")
+
+
 def main() -> int:
-    end = time.monotonic() + SECONDS
-    card = last_line(["-c", "import jax; print(jax.devices()[0].device_kind)"], 60)
-    has_card, results = card != "cpu", [card]
-    print(f"{card if has_card else 'No GPU'}, and {os.cpu_count()} CPU cores.")
+    end, lines = time.monotonic() + SECONDS, []
+    quick = {"XLA_FLAGS": f"{QUICK_COMPILATION} {os.environ.get('XLA_FLAGS', '')}"}
+
+    def run(arguments: list[str], limit: float, **settings: str) -> str:
+        lines.append(last_line(arguments, max(min(limit, end - time.monotonic()), 0.01), **settings))
+        return lines[-1]
+
+    def timed(device: str, **settings: str) -> dict[str, tuple[float, float]]:
+        print(f"\n| {device} | first s | again s |\n|---|---|---|")
+        times = dict.fromkeys(TASKS, (math.nan, math.nan))
+        for name, task in TASKS.items():
+            own = settings | (quick if task.own_jit else {}) | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+            if (line := run(["-m", "experiments.gpu", name], TASK_SECONDS, **own))[0].isdigit():
+                times[name] = first, again = float(line.split()[0]), float(line.split()[1])
+                line = f"{first:.3g} | {again:.3g}"
+            print(f"| {name} | {line} |", flush=True)
+        return times
+
+    card = run(["-c", "import jax; print(jax.devices()[0].device_kind)"], 60)
+    print(f"{'No GPU' if card == 'cpu' else card}, and {os.cpu_count()} CPU cores.")
+    print_targets(dict.fromkeys(TASKS, (math.nan, math.nan)) if card == "cpu" else timed(card))
     if missing := [name for name in ("pytest", *ANNOTATING) if find_spec(name) is None]:
-        print(f"The tests are skipped: they need {', '.join(missing)}.")
+        print(f"\nThe tests are skipped: they need {', '.join(missing)}.")
     else:
-        results.append(last_line(["-m", "pytest", "-q", "tests/test_gpu.py"], TEST_SECONDS))
-        print(f"Tests: {results[-1]}")
-    print("\n| task | GPU first s | again s | CPU first s | again s |\n|---|---|---|---|---|")
-    for task in TASKS:
-        cells = ["no GPU | "] * (not has_card)
-        for settings in [{}] * has_card + [{"JAX_PLATFORMS": "cpu"}]:
-            limit = max(min(TASK_SECONDS, end - time.monotonic()), 0.01)
-            results.append(last_line(["-m", "experiments.gpu", task], limit, **settings))
-            cells.append(results[-1] if "|" in results[-1] else f"{results[-1]} | ")
-        print(f"| {task} | {' | '.join(cells)} |", flush=True)
-    return int("FAILED" in results)
+        print(f"\nTests: {run(['-m', 'pytest', '-q', 'tests/test_gpu.py'], TEST_SECONDS, **quick)}")
+    timed("CPU", JAX_PLATFORMS="cpu")
+    return int("FAILED" in lines)
 
 
 if __name__ == "__main__":

@@ -29,12 +29,9 @@ def on_each_device(function):
 
 def fits():
     def fitted(x, y, bandwidth):
-        return jaxrbf.backfit(x, y, bandwidth, resolution=32).fitted
+        return jaxrbf.backfit(x, y, bandwidth).fitted
 
-    expected = [
-        jaxrbf.AdditiveRegressor(bandwidth=0.4, resolution=32).fit(*own).fitted_
-        for own in zip(X, Y, strict=True)
-    ]
+    expected = [jaxrbf.AdditiveRegressor(bandwidth=0.4).fit(*own).fitted_ for own in zip(X, Y, strict=True)]
     np.testing.assert_allclose(jax.jit(on_each_device(fitted))(*split(X, Y), 0.4), expected, atol=1e-6)
     np.testing.assert_allclose(fitted(*split(X[0], Y[0]), 0.4), expected[0], atol=1e-6)
 
@@ -60,7 +57,7 @@ def studies():
         ones, (parts,) = jax.numpy.ones(20), split(np.ones(20))
         assert_same(jaxrbf.simulate(lambda key: ones * draw(key), describe, 5), expected)
         with pytest.raises(ValueError, match="split over a mesh"):
-            jaxrbf.simulate(lambda key: parts * draw(key), describe, 5)
+            jaxrbf.simulate(draw, lambda values: {"sum": (parts * values).sum()}, 5)
 
 
 if __name__ == "__main__":

@@ -96,7 +96,7 @@ def test_the_companions_in_a_gpus_form_give_the_same():
     def results():
         calibration._largest_distances.cache_clear()
         line = jaxrbf.RobustLinearRegressor(method="mm").fit(x, y)
-        return *line.coef_, *line.standard_errors_, *(calibration.cutoff(n, 2, 0.05, 0.5) for n in (12, 900))
+        return *line.coef_, *line.coef_se_, *(calibration.cutoff(n, 2, 0.05, 0.5) for n in (12, 900))
 
     on_cpu = results()
     with traced_for("gpu"):

@@ -1,4 +1,4 @@
-"""What a user of JAX may have around a call: traced keywords, strict settings, meshes, callbacks and a cache."""
+"""What a user may have around a call: traced keywords, strict settings, meshes, callbacks and a cache."""
 
 import os
 import subprocess
@@ -43,10 +43,10 @@ def run_python(*arguments, **settings):
 @pytest.mark.parametrize("method", ["smooth", "rbf"])
 def test_traced_keywords_are_data_and_a_refused_one_gives_nan_under_the_strictest_settings(method):
     def fit(keywords):
-        found = jaxrbf.backfit(X, Y, method=method, resolution=32, **keywords)
+        found = jaxrbf.backfit(X, Y, method=method, **keywords)
         return jnp.append(found.fitted, found.predict(X[:2] / 2)), found.converged, found.noise_scale(X[:2])
 
-    model = jaxrbf.AdditiveRegressor(method=method, resolution=32, bandwidth=0.4, scale=0.3, tuning=4.0)
+    model = jaxrbf.AdditiveRegressor(method=method, bandwidth=0.4, scale=0.3, tuning=4.0)
     traced = jax.jit(fit)
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         np.testing.assert_allclose(traced(GOOD)[0][:60], model.fit(X, Y).fitted_, atol=1e-6)
@@ -95,15 +95,14 @@ def test_callbacks_in_a_study_get_and_give_all_64_bits(platform):
     through_host.defjvp(lambda values, changes: (through_host(*values), *changes))
 
     def estimate(z):
-        values = [z, z[0] + 1j * z[1], (z * 2**50).astype(jnp.int64), z > 0]
+        values = [z, z[0] + 1j * z[1], (z * 2**50).astype(jnp.int64), z > 0.5]
         jax.debug.callback(on_host, values)
-        returned = jax.lax.map(lambda _: through_host(values), length=1) + io_callback(
-            on_host, values, values
-        )
+        in_a_loop = jax.lax.map(lambda _: through_host(values), jnp.zeros(1))
+        returned = in_a_loop + io_callback(on_host, values, values)
         return {"same": jnp.array([(a == b).all() for a, b in zip(returned, 2 * values, strict=True)])}
 
     with traced_for(platform):
-        assert jaxrbf.simulate(lambda key: jax.random.normal(key, (300,)), estimate, 40)["same"].all()
+        assert jaxrbf.simulate(lambda key: jax.random.uniform(key, (300,)), estimate, 40)["same"].all()
     assert seen == {"float64", "complex128", "int64", "bool"}
 
 
@@ -119,7 +118,6 @@ def test_a_study_may_use_any_of_jaxs_solvers():
     assert len({fingerprint(own) for own in (first, first, second)}) == 2
 
 
-@pytest.mark.versions
 def test_with_the_persistent_cache_a_second_process_compiles_nothing(tmp_path):
     script = "import tests.conftest; from experiments.benchmarks.cache import *; print(compilations(grid))"
     settings = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}

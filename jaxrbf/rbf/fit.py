@@ -173,7 +173,7 @@ def _backfit(
         centring=centring,
         edf=partial(smoother.edf, outcome.state),
         sweeps=outcome.sweeps,
-        converged=outcome.converged & has_scale,
+        converged=outcome.converged & has_scale & ~jnp.isnan(bandwidth).any(),
     )
 
 

@@ -136,7 +136,8 @@ def _dispersion_terms(rows: Weighing, family: Family, loss: str, testing: Array)
         own = judged if held is family else family.judge(observed, link)
         seen, expected, slope = family.dispersion_terms(observed, own, rows.weight, moments, loss)
         mass = block.mass * (rows.slack == 0)
-        return mass * seen, mass * expected, mass * slope, mass * (seen - expected) ** 2
+        excess = seen - expected  # weighted before it is squared, since a row of no mass may be wild
+        return mass * seen, mass * expected, mass * slope, mass * excess * excess
 
     return ops.cond(family.free | (testing & ~family.binary), terms, lambda: (ops.xp.zeros_like(link),) * 4)
 

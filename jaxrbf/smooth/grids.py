@@ -22,7 +22,7 @@ class Codes(NamedTuple):
     def nearest(self, width: int) -> Int[Array, "rows"]:
         return self.code
 
-    def limited(self, limit: Array) -> "Codes":
+    def limited(self, limit: Array | float) -> "Codes":
         return self
 
 
@@ -61,7 +61,7 @@ class Cells(NamedTuple):
         """Moved back to the last node along one side, where a table of slopes holds those of the cell."""
         return Cells(*(own._replace(share=own.share * (j != side)) for j, own in enumerate(self)))
 
-    def limited(self, limit: Array) -> "Cells":
+    def limited(self, limit: Array | float) -> "Cells":
         """With no place further out than `limit`, which keeps sums finite."""
         return Cells(*(Places(node, share.clip(-(limit**0.5), limit**0.5)) for node, share in self))
 

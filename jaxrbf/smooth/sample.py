@@ -167,8 +167,14 @@ class Frame(NamedTuple):
 
 
 def place(rows: Rows, frame: Frame, kinds: Terms) -> Block:
-    """Rows of count 0 too, whose place and response make up the derivative in that count."""
+    """Rows of count 0 too, whose place and response make up the derivative in that count.
+
+    Those are held closer in, so that nothing overflows before it is multiplied by 0.
+    """
     ops, (nodes, grids, centre, spread, limit, family) = backend(rows.y), frame
+    limit = ops.xp.where(
+        rows.count > 0, limit, ops.xp.minimum(limit, float(np.finfo(rows.y.dtype).eps) ** -0.5)
+    )
     y, observed = _linked(rows, kinds, family and type(family)), None
     y = ((y - centre) / spread).clip(-limit, limit)
     if family is not None:

@@ -16,6 +16,7 @@ from jaxrbf.smooth.tables import Places
 # No row counts as much quieter than this share of the typical variance. Otherwise a fit that is not quite
 # right passes through its quietest rows, and makes them quieter still.
 _QUIETEST = 0.25
+_FURTHEST = 12.0  # that the link of a row of count 0 lies below its response, or its terms would overflow
 _MOST_DOUBT = 1e4  # so that a lone row cannot draw a curve to any distance
 
 
@@ -161,7 +162,9 @@ def _under_family(
     block: Block, places: Places, components: Array, fitted: Array, fit: Tables, family: Family, loss: str
 ) -> Weighing:
     observed: Any = block.observed
-    ops, link = backend(fitted), fitted + observed.offset
+    ops = backend(fitted)
+    held = ops.xp.where(block.count > 0, fitted, ops.xp.maximum(fitted, block.y - _FURTHEST))
+    link = held + observed.offset
     judged, moments = family.judge(observed, link), family.corrections(link)
     xp, (deviate, working, variance) = ops.xp, judged
     size = xp.sqrt(variance)

@@ -82,7 +82,7 @@ def test_the_derivative_in_a_weight_of_zero_is_the_limit_from_above(keywords):
         at_zero, above = (both(np.where(np.arange(150) == row, w, 1), 4.0)[1][0] for w in (0.0, 1e-8))
         # A row at the end of a range moves the nodes as it comes in.
         assert at_zero[row] == pytest.approx(
-            float(above[row]), abs=1e-5 * abs(above).max(), rel=0.02 * (row > 7)
+            float(above[row]), abs=1e-5 * float(abs(above).max()), rel=0.02 * (row > 7)
         )
 
     (above, _), (_, (_, slope)), (below, _) = (both(np.ones(150), 4 + step) for step in (1e-5, 0.0, -1e-5))
@@ -91,6 +91,7 @@ def test_the_derivative_in_a_weight_of_zero_is_the_limit_from_above(keywords):
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "negative_binomial", "gamma"])
 @pytest.mark.parametrize("loss", ["tukey", "squared"])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_row_of_weight_zero_has_no_say_however_wild_it_is(family, loss):
     x, y = SAMPLE.x[:, :3].copy(), np.floor(np.exp(SAMPLE.y / 3)) + 1
     y, weights = y % 2 if family == "binomial" else y, np.arange(150) >= 4
@@ -108,3 +109,19 @@ def test_a_row_of_weight_zero_has_no_say_however_wild_it_is(family, loss):
     expected = fitted(x[4:], y[4:], None)
     x[0, 0], x[1, 2], x[2], y[2], y[3] = 1e300, -1e300, 1e9, 1e300, -1e300
     np.testing.assert_allclose(fitted(x, y, weights), expected, atol=1e-5)
+
+
+def test_float32_derivatives_are_finite_with_no_dispersion_and_beside_a_wild_row_of_weight_zero():
+    x, y = SAMPLE.x[:, :1].astype("float32"), np.random.default_rng(0).poisson(np.exp(3 * SAMPLE.x[:, 0]))
+    weights = np.float32(np.arange(150) > 0)
+
+    def total(bandwidth, x, y):
+        fit = jaxrbf.backfit(x, y, bandwidth, sample_weight=weights, family="poisson", resolution=32)
+        return fit.predict_link(SAMPLE.x[1:, :1]).sum()
+
+    with jax.enable_x64(False):
+        both = jax.jit(jax.value_and_grad(total))
+        expected = both(0.3, x, y)
+        x[0], y[0] = -30, 10**9
+        assert np.isfinite(expected).all()
+        np.testing.assert_allclose(both(0.3, x, y), expected, rtol=1e-3)

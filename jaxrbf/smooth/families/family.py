@@ -240,7 +240,8 @@ class Family(Parameters):
         return 0.0
 
     def _estimate(self, sums: tuple[Array, ...], spent: Array) -> Float[Array, ""]:
-        return self.dispersion + (sums[0] - (1 - spent) * sums[1]) / ((1 - spent) * sums[2] + 1e-30)
+        slope = (1 - spent) * sums[2]  # 0 with no dispersion, where a tiny stand-in would spoil derivatives
+        return self.dispersion + (sums[0] - (1 - spent) * sums[1]) / (slope + (slope == 0))
 
 
 def _spread_weight(deviate: Array, loss: str) -> Array:

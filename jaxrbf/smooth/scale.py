@@ -51,5 +51,6 @@ def floor_sums(u: Float[Array, "rows"], mass: Array, tuning: Float[Array, ""]) -
 def floor_step(sums: tuple[Array, ...], tuning: Float[Array, ""]) -> Float[Array, ""]:
     """For the log of the scale, toward the M-scale: that at which the mean loss is a normal's."""
     xp, wide = backend(tuning).xp, tuning == WIDE_TUNING
-    excess = xp.log((sums[1] + 1e-30) / (sums[0] + 1e-9))
+    # With no floor both sums are 0, and the derivative of their ratio would underflow in float32.
+    excess = xp.log(sums[1] + 1e-15) - xp.log(sums[0] + 1e-9)
     return xp.where(wide, (excess - _WIDE_LOG_LOSS) / _SLOPES[1], (excess - math.log(0.5)) / _SLOPES[0])

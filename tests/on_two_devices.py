@@ -35,6 +35,11 @@ def fits():
     np.testing.assert_allclose(jax.jit(on_each_device(fitted))(*split(X, Y), 0.4), expected, atol=1e-6)
     np.testing.assert_allclose(fitted(*split(X[0], Y[0]), 0.4), expected[0], atol=1e-6)
 
+    def with_a_factor(x, y, weights):
+        return jaxrbf.backfit(x, y, terms="factor(x0, 3)", sample_weight=weights).scale
+
+    assert jax.jit(with_a_factor).trace(*split(X[0], Y[0], Y[1])).out_info.shape == ()
+
 
 def derivatives():
     """That in an argument which the devices share is the sum of theirs."""

@@ -9,7 +9,7 @@ import pytest
 from jax.extend.core import jaxprs_in_params
 
 import jaxrbf
-from experiments.benchmarks.batches import counting
+from experiments.benchmarks.batches import counting, report
 from experiments.benchmarks.rbf import AIR_BANDWIDTH, airquality
 from experiments.designs import draw
 from jaxrbf.companions.multivariate.moments import Data
@@ -101,6 +101,26 @@ def test_the_companions_in_a_gpus_form_give_the_same():
     on_cpu = results()
     with traced_for("gpu"):
         np.testing.assert_allclose(results(), on_cpu, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("rows", "values"), [(20, 20), (300, 8)])
+def test_both_forms_of_rbf_trace_with_few_distinct_values(rows, values, monkeypatch):
+    monkeypatch.setattr("jaxrbf.rbf.driver.on_cpu", lambda: False)
+    x, y = np.arange(rows) % values, np.arange(rows, dtype=float)
+    assert jax.eval_shape(lambda h: jaxrbf.backfit(x, y, h, method="rbf").fitted, 3.0).shape == (rows,)
+    assert jax.eval_shape(lambda x: jaxrbf.backfit(x, y, 3.0, method="rbf").fitted, x).shape == (rows,)
+
+
+def test_a_gpus_block_is_no_wider_than_a_chunk():
+    sizes = []
+
+    def estimate(values):
+        report(sizes, values[0])
+        return {"first": values[0]}
+
+    with traced_for("gpu"):
+        jaxrbf.simulate(lambda key: jax.random.normal(key, (2,)), estimate, 64, chunk_size=16)
+    assert [own.size for own in sizes] == [16] * 4
 
 
 def test_a_gpus_linear_fit_has_no_loop_over_blocks_of_rows():

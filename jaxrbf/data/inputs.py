@@ -110,8 +110,11 @@ def prepare(x: Any, y: Any, options: Options, sample_weight: Any, prob: Any, dty
     )
     refused = _refused(rows, options, levels if unchecked else {})
     rows, missing = _complete(rows)
-    if is_traced(rows.count):
-        rows = _without_empty_levels(rows, {j: levels[j] for j in levels if design.parts[j].kind == "factor"})
+    factors = tuple((j, size) for j, size in levels.items() if design.parts[j].kind == "factor")
+    if factors and is_traced(count):
+        from jaxrbf.runtime.compiled import compiled  # which imports JAX
+
+        rows = rows._replace(count=compiled(_without_empty_levels, rows.x, rows.count, factors=factors))
     rows = rows if options.is_gaussian else _of_family(rows, options.family)
     if refused is not False:
         rows = rows._replace(prob=backend(refused).xp.where(refused, np.nan, rows.prob))
@@ -196,13 +199,13 @@ def _complete(rows: Rows) -> tuple[Rows, Any]:
     return rows._replace(x=x, y=y, count=rows.count * whole), missing
 
 
-def _without_empty_levels(rows: Rows, levels: dict[int, int]) -> Rows:
-    """A level's first row is met by its effect, and pulls on no curve: its count of 0 has no derivative."""
-    ops, count = backend(rows.count), rows.count
-    for term, size in levels.items():
-        code = ops.xp.clip(rows.x[:, term], 0, size - 1).astype(ops.INDEX)
-        count = ops.xp.where(ops.take(ops.bin_sums(code, [rows.count], size)[0], code) > 0, count, 0)
-    return rows._replace(count=count)
+def _without_empty_levels(x: Any, count: Any, factors: tuple[tuple[int, int], ...]) -> Any:
+    """The same counts, with no derivative in a level of no rows: the fit jumps as it gains an effect."""
+    ops, kept = backend(count), True
+    for term, size in factors:
+        code = x[:, term].clip(0, size - 1).astype(ops.INDEX)
+        kept &= ops.take(ops.bin_sums(code, [count], size)[0], code) > 0
+    return count * kept
 
 
 def _of_family(rows: Rows, family: str) -> Rows:
@@ -218,10 +221,13 @@ def _of_family(rows: Rows, family: str) -> Rows:
 
 def _refused(rows: Rows, options: Options, levels: dict[int, int]) -> Any:
     """Whether a traced value is one for which a plain call raises. That makes the whole fit NaN instead."""
-    checks = [(_is_weight, rows.count), (_is_chance, rows.prob)]
-    checks += [
-        (_is_positive, value) for value in (options.tuning, options.scale, options.tol, options.max_iter)
+    numbers = options.tuning, options.scale, options.tol
+    checks: list[Any] = [
+        (_is_weight, rows.count),
+        (_is_chance, rows.prob),
+        *((_is_positive, own) for own in numbers),
     ]
+    checks.append((lambda steps: (steps >= 1) & (steps % 1 == 0), options.max_iter))
     faults = [~allowed(values) for allowed, values in checks if is_traced(values)]
     faults += [(rows.x[:, term] < 0) | (rows.x[:, term] >= size) for term, size in levels.items()]
     if not options.is_gaussian and is_traced((rows.y, rows.count)):

@@ -149,15 +149,14 @@ class Options:
             return value.astype(dtype) if is_traced(value) else np.array(value, dtype)[()]
 
         tested = self.noise == "auto" and self.loss != "squared" and self.scale is None and self.is_gaussian
+        steps = self.max_iter if is_traced(self.max_iter) else min(self.max_iter, 2**30)
         return Controls(
             scale=None if self.scale is None else number(self.scale),
             noise=np.asarray(not tested) if tested or self.noise == "varying" else None,
             tuning=number(self.constant),
             stiffness=number(stiffness(LOSSES[self.loss], self.constant) if self.is_gaussian else 1),
             tol=number(self.tol),
-            max_iter=number(
-                self.max_iter if is_traced(self.max_iter) else min(self.max_iter, 2**30), np.int32
-            ),
+            max_iter=number(steps, np.int32),
             most_functions=number(0),
         )
 

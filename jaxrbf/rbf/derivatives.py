@@ -82,9 +82,8 @@ class Window(NamedTuple):
     def _terms(self, coefficients: Array, least: float = -jnp.inf) -> tuple[Array, Array]:
         """Each row's curvature, for which that of the loss is at least `least`, and its score."""
         (loss, tuning), u = self.stage, self.term.response - polynomial(coefficients, self.z)
-        return self.near * jnp.maximum(loss.curvature(u, tuning), least), self.near * u * loss.weight(
-            u, tuning
-        )
+        curvature = jnp.maximum(loss.curvature(u, tuning), least)
+        return self.near * curvature, self.near * u * loss.weight(u, tuning)
 
     def _moments(self, curvature: Array) -> Array:
         return jnp.stack(sums(*(curvature * self.z**p for p in range(2 * len(self.coefficients) - 1))))
@@ -137,11 +136,8 @@ def _fixed_point(
     prob: Array,
     tuning: Array,
 ) -> Float[Array, "terms rows"]:
-    found, stage, held = (
-        jnp.nan_to_num(fits.value),
-        Tuned(loss, tuning),
-        Tuned(loss, lax.stop_gradient(tuning)),
-    )
+    stage, held = Tuned(loss, tuning), Tuned(loss, lax.stop_gradient(tuning))
+    found = jnp.nan_to_num(fits.value)
     components = centred(found, count)[0]
     settled = terms._replace(response=lax.stop_gradient(terms.response - components.sum(axis=0) + components))
 

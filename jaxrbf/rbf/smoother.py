@@ -21,7 +21,7 @@ from jaxrbf.rbf.loop import Stage
 from jaxrbf.rbf.polynomials import Sample, Step, Tuned
 from jaxrbf.rbf.windows import Windows, at_knots, leading
 from jaxrbf.runtime.in_jax import take
-from jaxrbf.runtime.mapping import by_platform, each
+from jaxrbf.runtime.mapping import by_platform, each, traced_for
 
 START_TOLERANCE = 0.01  # of the Huber fit from which Tukey's begins
 # Over-relaxation. A stage that goes on for long converges slowly, and so gains from a longer stride.
@@ -102,6 +102,7 @@ class LocalPolynomials:
             after = Fits(step.coefficients, before.filled | step.filled, curve - centring, centring)
             return response - after.components, (after, step.moved.max())
 
+        @traced_for("gpu")  # a CPU's tiles cannot even be traced with so few knots
         def unrolled() -> tuple[Array, Any]:
             """With no loop for the host to steer, and each term with only as many knots as it has values."""
             residual, updated, once = state.residual, [], jax.jit(update)  # equal terms are traced once

@@ -41,7 +41,7 @@ _KEPT = 8  # programs
 class Spread:
     """Stacks `function(item, *shared, **static)` over the leading axis of batches like this one.
 
-    `total` is about how many items will come in all. Programs are kept by their function, as `jit` keeps
+    `total` is about how many items may come at once. Programs are kept by their function, as `jit` keeps
     them. A user's function may read variables that have changed, so with `retrace` it is traced again, and
     compiled unless that trace is the same as an earlier one. When `jax.distributed` is running, every process
     must make the same calls, and every one gets the whole result. Not for use under `jit`.
@@ -81,13 +81,9 @@ class Spread:
         self._threads = max(1, most // len(self._devices))
 
     def _fit_to_memory(self, build: Callable[[int], Any], jaxpr: Any, share: int) -> None:
-        arrays, room = (
-            (_bytes(v.aval) for step in equations(jaxpr.jaxpr) for v in step.outvars),
-            free_memory() // 2,
-        )
-        self._width = _even_width(
-            share, _power_of_two(room // (_ALIVE * max(arrays, default=1)), _VMAP_WIDTH)
-        )
+        largest = max((_bytes(v.aval) for step in equations(jaxpr.jaxpr) for v in step.outvars), default=1)
+        room = free_memory() // 2
+        self._width = _even_width(share, _power_of_two(room // (_ALIVE * largest), _VMAP_WIDTH))
         self._program, self._threads = build(self._width), 1
         if (needed := _working_memory(self._program)) > room and self._width > 1:
             self._width = _even_width(share, _power_of_two(self._width * room // needed))

@@ -29,7 +29,7 @@ def with_all_bits(equation: JaxprEqn) -> Callable[..., Any] | None:
         arguments = [_joined(np.asarray(own), like) for own, like in zip(words, takes, strict=True)]
         with jax.enable_x64(True):
             results = zip(original(*jax.device_put(arguments)), gives, strict=True)
-            return [_split(np.asarray(own).astype(like.dtype, casting="no")) for own, like in results]
+            return [_split(np.asarray(own).astype(like.dtype, casting="same_kind")) for own, like in results]
 
     def replacement(*operands: Any) -> list[Any]:
         changed: dict[str, Any] = {"callback": callback}

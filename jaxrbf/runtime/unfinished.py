@@ -5,7 +5,7 @@ JAX's own rules run every item of a loop until the slowest is done, and both sid
 
 from collections.abc import Callable
 from functools import partial
-from math import prod
+from math import ceil, prod
 from typing import Any, NamedTuple
 
 import jax
@@ -41,7 +41,10 @@ def queued_loop(
 
 
 def cond(condition: Bool[Array, ""], costly: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-    """`lax.cond`. Under `vmap`, `costly` runs only if some item takes it, and `otherwise` always."""
+    """`lax.cond`. Under `vmap`, `costly` runs only if some item takes it, and `otherwise` always.
+
+    Either may then run for an item that does not take it, so both must have finite derivatives there.
+    """
     taken, is_batched = _largest(jnp.asarray(condition))
     found = lax.cond(taken, costly, otherwise)
     return jax.tree.map(partial(jnp.where, condition | ~is_batched), found, otherwise())
@@ -138,10 +141,8 @@ def _in_a_queue(loop: _Loop, shape: tuple[int, ...], axes: Any, constants: Any, 
             (moved, of_items(loop.goes_on, source, moved)),
         )
 
-    least = -(
-        -_LEAST_BYTES * size // max(sum(leaf.size * leaf.itemsize for leaf in jax.tree.leaves(states)), 1)
-    )
-    width, last = max(-(-size // _PASSES), least), int(loop.tail * size)
+    item_bytes = sum(leaf.size * leaf.itemsize for leaf in jax.tree.leaves(states)) / size
+    width, last = ceil(max(size / _PASSES, _LEAST_BYTES / item_bytes)), int(loop.tail * size)
     if width >= size:
         return of_items(loop.finish, items, states)
     now = states, of_items(loop.goes_on, items, states)

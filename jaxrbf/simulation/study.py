@@ -50,12 +50,14 @@ def simulate(
     _check_uint32("seed", seed, 0)
     if chunk_size is not None:
         _check_uint32("chunk_size", chunk_size, 1)
+    replicates, chunk_size = int(replicates), chunk_size and int(chunk_size)
     dtype = getattr(dtype, "__name__", str(dtype))
     check_choice("dtype", dtype, ("float64", "float32"))
     function, shared = partial(_replicate, generate, estimate), (np.uint32(seed), _checked(sweep))
     with jax.enable_x64(dtype == "float64"), jax.set_mesh(None):
         _check_same(function, shared, dtype, replicates)
-        replicate = Spread(function, _indices(0, 1), replicates, *shared, retrace=True)
+        at_once = min(replicates, chunk_size or replicates)
+        replicate = Spread(function, _indices(0, 1), at_once, *shared, retrace=True)
         study = _Study(*_begin(replicate, replicates, int(seed), dtype), replicates)
         study.resume(out)
         study.finish(replicate, chunk_size, progress)
@@ -210,5 +212,5 @@ def _gaps(done: Bool[np.ndarray, "replicates"]) -> list[list[int]]:
 
 def _check_uint32(name: str, value: Any, least: int) -> None:
     check_whole(name, value, least)
-    if value >= 2**32:
+    if int(value) >= 2**32:
         raise ValueError(f"{name} must be less than 2**32, not {value!r}.")

@@ -238,11 +238,11 @@ class Equations(NamedTuple):
 
         def normal_of(joint: Joint, design: Design) -> Normal:
             """Under a family a few rows may hold most of the information, and a pilot may lack them."""
-            own = partial(design.normal, weight, rows.fitted)
+            own = design.normal(weight, rows.fitted)
             if choice.all_rows is None:
-                return own()
+                return own
             thin = weight.sum() ** 2 < _ENOUGH_ROWS * (weight @ weight)
-            return ops.cond(thin, partial(choice.all_rows, joint), own)
+            return ops.cond(thin, partial(choice.all_rows, joint), lambda: own)
 
         def solved(joint: Joint, design: Design, normal: Normal) -> tuple[System, Array, Array]:
             system = normal.solver(*joint.penalties)

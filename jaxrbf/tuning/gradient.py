@@ -174,26 +174,32 @@ def _by_lbfgs(visit: Callable[[np.ndarray], Visit], first: Visit, bounds: np.nda
     )
 
 
-def _by_optax(visit: Callable[[np.ndarray], Visit], here: Visit, optimizer: Any, at: ByGradient) -> None:
+def _proposal(
+    point: Array,
+    value: Array,
+    slope: Array,
+    state: Any,
+    data: tuple[Any, Any, Any, Any],
+    optimizer: Any,
+    settings: Any,
+) -> Any:
+    """The optimiser's move, and its next state."""
     import optax
 
+    def value_at(point: Array) -> Array:  # for an optimiser with a line search
+        return objective(point, *data, settings)[0]
+
+    update = optax.with_extra_args_support(optimizer).update
+    return update(slope, state, point, value=value, grad=slope, value_fn=value_at)
+
+
+def _by_optax(visit: Callable[[np.ndarray], Visit], here: Visit, optimizer: Any, at: ByGradient) -> None:
     from jaxrbf.runtime.compiled import compiled
-
-    optimizer = optax.with_extra_args_support(optimizer)
-
-    def propose(
-        point: Array, value: Array, slope: Array, state: Any, data: tuple[Any, Any, Any, Any], settings: Any
-    ) -> Any:
-        def value_at(point: Array) -> Array:  # for an optimiser with a line search
-            return objective(point, *data, settings)[0]
-
-        return optimizer.update(slope, state, point, value=value, grad=slope, value_fn=value_at)
 
     state, best, setbacks, scores = optimizer.init(here.point), here, 0, [here.score]
     while setbacks < _SETBACKS and not _stalled(scores):
-        move, state = compiled(
-            propose, here.point, here.value, here.slope, state, at.data, settings=at.settings
-        )
+        now = here.point, here.value, here.slope, state, at.data
+        move, state = compiled(_proposal, *now, optimizer=optimizer, settings=at.settings)
         here = visit(here.point + np.asarray(move) / 2**setbacks)
         scores.append(here.score)
         if not here.is_finite or here.score > _WORSE * best.score:

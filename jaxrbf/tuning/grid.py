@@ -39,7 +39,7 @@ def cv_score(
 ) -> Float[Array, ""]:
     """The cross-validation score of one bandwidth per term; infinite if some row cannot be predicted.
 
-    Pure, and differentiable in `bandwidth`, `y` and `sample_weight`. `folds` is None for leave-one-out,
+    Pure, and differentiable as `backfit` is. `folds` is None for leave-one-out,
     "approximate" for that from one fit, a count, or one label per row. Other keywords are `backfit`'s.
     """
     problem = padded_problem(x, y, Options(**options), sample_weight, prob, dtype)

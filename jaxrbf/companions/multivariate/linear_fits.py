@@ -66,9 +66,8 @@ def fit_huber(threshold: float | None, data: Data, floor: float, least_scale: fl
     bend = max(HUBER.tuning * scale if threshold is None else fixed, _NARROWEST_BEND * scale)
     # The median has no slope to estimate, so the smooth scale of the same breakdown point stands in for it.
     equation = _scale_equation(errors, scale, least_scale) if threshold is None else None
-    return LinearFit(
-        found, errors, np.asarray(compiled(sandwich, data, errors, bend, equation, loss=HUBER)), floor
-    )
+    covariance = compiled(sandwich, data, errors, bend, equation, loss=HUBER)
+    return LinearFit(found, errors, np.asarray(covariance), floor)
 
 
 def fit_mm(data: Data, floor: float, least_scale: float) -> LinearFit:
@@ -86,12 +85,8 @@ def fit_mm(data: Data, floor: float, least_scale: float) -> LinearFit:
     found = continued(REGRESSION, data, efficient, start)
     scale, errors = float(found.scale), _errors(data, found)
     equation = _scale_equation(_errors(data, start) if hold else errors, scale, least_scale)
-    return LinearFit(
-        found,
-        errors,
-        np.asarray(compiled(sandwich, data, errors, _M_TUNING * scale, equation, loss=TUKEY)),
-        floor,
-    )
+    covariance = compiled(sandwich, data, errors, _M_TUNING * scale, equation, loss=TUKEY)
+    return LinearFit(found, errors, np.asarray(covariance), floor)
 
 
 def _scale_equation(

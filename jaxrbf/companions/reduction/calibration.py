@@ -69,11 +69,8 @@ def _largest_distances(rows: int, columns: int, breakdown: float) -> Float[np.nd
     most = _MOST_SEARCHES if rows < ONE_MINIMUM * columns else _MOST_REPLICATES
     replicates = int(np.clip(_SIMULATED_VALUES // (rows * columns), _FEWEST_REPLICATES, most))
     replicates -= replicates % _AT_ONCE
-    width = (
-        _AT_ONCE
-        if on_cpu()
-        else np.clip(DEVICE_VALUES // (BATCH * columns * padded_size(rows)), 1, replicates)
-    )
+    room = max(DEVICE_VALUES // (BATCH * columns * padded_size(rows)), 1)
+    width = _AT_ONCE if on_cpu() else min(room, replicates)
     while len(largest) < replicates:
         samples = generator.standard_normal((width, columns, rows))
         for x, found in zip(samples, _estimates(samples, criterion), strict=True):

@@ -4,15 +4,19 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import jax
+import numpy as np
 
 import jaxrbf
 from experiments.benchmarks.harness import in_new_process, once, print_table
 from experiments.benchmarks.rbf import airquality
 from experiments.benchmarks.simulation import estimate, generate
 from experiments.designs import draw
+
+PAIRS = 3  # of processes
 
 
 def study() -> None:
@@ -42,15 +46,26 @@ def start(work: Callable[[], None], folder: str) -> tuple[float, int]:
     jax.config.update("jax_enable_compilation_cache", True)
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    for name in ("simulation", "tuning.grid", "tuning.gradient", "rbf.driver", "additive.arrays"):
+        import_module(f"jaxrbf.{name}")  # as in the other benchmarks, imports are not timed
     seconds: list[float] = []
     count = compilations(lambda: seconds.append(once(work)))
     return seconds[0], count
 
 
 def row(work: Callable[[], None]) -> list[Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        (first, _), (second, compiled) = (in_new_process(start, work, folder)[0] for _ in range(2))
-    return [work.__name__, first, second, first / second, compiled]
+    """Medians, and the most that a second process compiled."""
+    pairs = []
+    for _ in range(PAIRS):
+        with tempfile.TemporaryDirectory() as folder:
+            pairs.append([in_new_process(start, work, folder)[0] for _ in range(2)])
+    seconds, counts = np.transpose(pairs)
+    return [
+        work.__name__,
+        *np.median(seconds, axis=1),
+        np.median(seconds[0] / seconds[1]),
+        int(counts[1].max()),
+    ]
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
+from threadpoolctl import threadpool_limits
 
 import jaxrbf
 from experiments.benchmarks.harness import in_new_process, print_table, seconds
@@ -78,19 +79,29 @@ def _work(seen: dict[str, list[np.ndarray]], needed: np.ndarray) -> list[Any]:
     return [f"{total:,}", f"{done:,}", done / total, len(seen["passes"]), needed.max() / needed.mean()]
 
 
-def mapping_seconds() -> list[float]:
-    """By `lax.map`, by `vmap`, and by `vmap` in an accelerator's form."""
+def mapping_seconds() -> list[list[Any]]:
+    """Those of `lax.map`, and over them those of `vmap` and of `vmap` in an accelerator's form."""
     jax.config.update("jax_enable_x64", True)
     samples = jax.vmap(generate)(jax.random.split(jax.random.key(0), SAMPLES))
 
     def fitted(sample: Any) -> Array:
         return jaxrbf.backfit(sample.x, sample.y).fitted
 
-    def timed(mapped: Callable, platform: str | None) -> float:
+    def program(mapped: Callable, platform: str | None) -> Callable[[], Array]:
         with traced_for(platform):
-            return seconds(partial(jax.jit(mapped).lower(samples).compile(), samples), repeats=3)
+            return partial(jax.jit(mapped).lower(samples).compile(), samples)
 
-    return [timed(partial(lax.map, fitted), None), *(timed(jax.vmap(fitted), own) for own in (None, "gpu"))]
+    programs = [
+        program(partial(lax.map, fitted), None),
+        *(program(jax.vmap(fitted), own) for own in (None, "gpu")),
+    ]
+
+    def row(threads: int | None) -> list[Any]:
+        with threadpool_limits(threads):
+            in_turn, *batched = np.median([list(map(seconds, programs)) for _ in range(3)], axis=0)
+        return [threads or "default", in_turn, *(own / in_turn for own in batched)]
+
+    return [row(None), row(1)]
 
 
 def main() -> None:
@@ -98,6 +109,5 @@ def main() -> None:
     rows = [[name, *in_new_process(task)[0]] for name, task in tasks.items()]
     print_table(["in an accelerator's form", "needed", "done", "ratio", "passes", "slowest over mean"], rows)
 
-    (in_turn, *batched), _ = in_new_process(mapping_seconds)
-    header = [f"{SAMPLES} default fits: `lax.map` s", "`vmap` over that", "in an accelerator's form"]
-    print_table(header, [[in_turn, *(own / in_turn for own in batched)]])
+    header = [f"{SAMPLES} default fits: threads of the BLAS", "`lax.map` s", "`vmap` over that"]
+    print_table([*header, "in an accelerator's form"], in_new_process(mapping_seconds)[0])

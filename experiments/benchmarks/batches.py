@@ -42,6 +42,9 @@ def counting() -> Iterator[dict[str, list[np.ndarray]]]:
     seen: dict[str, list[np.ndarray]] = defaultdict(list)
 
     def counted(condition: Callable, body: Callable, state: Any, **more: Any) -> Any:
+        if body.__name__ not in ("sweep", "one_round"):  # the start takes as many steps in every fit
+            return queued_loop(condition, body, state, **more)
+
         def step(now: tuple[Any, Array]) -> tuple[Any, Array]:
             report(seen["passes"], now[1])
             return body(now[0]), now[1] + 1

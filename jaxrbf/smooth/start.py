@@ -72,7 +72,7 @@ def _fitted(sample: Sample, terms: Terms, robust: bool) -> tuple[Array, tuple[Ar
         return _Starts(now.steps + 1, now.coefficients + move, scale)
 
     first = _Starts(xp.asarray(0), xp.zeros((len(levels), len(design)), dtype), xp.ones_like(levels) / 2)
-    _, coefficients, scale = ops.while_loop(lambda now: now.steps < (_STEPS if robust else 1), step, first)
+    _, coefficients, scale = ops.queued_loop(lambda now: now.steps < (_STEPS if robust else 1), step, first)
     best = scale.argmin()
     curves, tables = joint.tables(coefficients[best], len(terms))
     for k, table in zip(starters, tables, strict=True):

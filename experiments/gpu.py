@@ -83,10 +83,8 @@ class Task(NamedTuple):
     own_jit: bool = False
 
 
-GRID, STUDY = (
-    "exact airquality grid",
-    f"study of default fits, {REPLICATES[True]:,} (CPU: {REPLICATES[False]:,})",
-)
+GRID = "exact airquality grid"
+STUDY = f"study of default fits, {REPLICATES[True]:,} (CPU: {REPLICATES[False]:,})"
 TASKS = {
     GRID: Task(partial(grid, folds=None)),
     STUDY: Task(study),

@@ -74,7 +74,6 @@ def test_the_exact_grid_picks_the_papers_bandwidths_in_both_forms(monkeypatch):
     assert sum(items.size for items in seen["passes"]) <= 1.5 * sum(steps.sum() for steps in seen["steps"])
 
 
-@pytest.mark.versions
 def test_a_study_in_a_gpus_form_runs_each_replicate_once_and_gives_the_same(monkeypatch):
     monkeypatch.setattr(unfinished, "_LEAST_BYTES", 1)
     on_cpu = jaxrbf.simulate(draw_additive, fit_default, 64)

@@ -83,6 +83,17 @@ class Absorbed(NamedTuple):
             return first
         return first + ((1 - shared[0, 1:] * first) ** 2 * take(self.variances, codes[1:])).sum(axis=0)
 
+    def times(self, values: Float[Array, "levels columns"]) -> Float[Array, "levels columns"]:
+        return self.levels.times(values) + self.penalty[:, None] * values
+
+    def taken(self, cross: Float[Array, "levels dense"], loadings: Array) -> Float[Array, "dense dense"]:
+        """C' A^-1 C: what the levels take of the dense functions' information, given L = `solve(C)`.
+
+        An inexact L makes 2 C'L - L'AL too small, never too large, so what is left stays positive definite.
+        """
+        product = loadings.T @ (2 * cross - self.times(loadings))
+        return (product + product.T) / 2
+
     def solve(self, sides: Float[Array, "levels columns"], roughly: bool = False) -> Array:
         """`roughly`, it is a linear function, which JAX can transpose."""
         ops, levels = backend(sides), self.levels
@@ -90,15 +101,12 @@ class Absorbed(NamedTuple):
             return self.alone[:, None] * sides
         first, later = (self.alone * (1 - levels.later))[:, None], (self.variances * levels.later)[:, None]
 
-        def times(values: Array) -> Array:
-            return levels.times(values) + self.penalty[:, None] * values
-
         def guess(rest: Array) -> Array:
             return later * rest - first * (levels.across @ (later * rest))
 
         def step(state: tuple) -> tuple:
             solution, rest, direction, size, steps = state
-            image = times(direction)
+            image = self.times(direction)
             length = size / ((direction * image).sum(axis=0) + tiny)
             rest = rest - length * image
             new = (later * rest**2).sum(axis=0)
@@ -111,7 +119,7 @@ class Absorbed(NamedTuple):
             )
 
         solution, tiny = first * sides, np.finfo(sides.dtype).tiny ** 0.5
-        rest = sides - times(solution)
+        rest = sides - self.times(solution)
         if roughly:
             return solution + guess(rest)
         size = (later * rest**2).sum(axis=0)

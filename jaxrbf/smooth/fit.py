@@ -41,14 +41,14 @@ def solve(
     controls = controls._replace(scale=None if controls.scale is None else controls.scale / layout.spread)
     if (size := pilot_size(len(rows.y), terms)) < len(rows.y):
         blocks = place_all(rows, Frame.of(layout, axes.nodes[:, :1]), terms)
-        few = draw(ops.constant(rows), ops.constant(blocks), terms.nodes, size)
+        few = draw(rows, blocks, layout, terms, size)
     pilot = place(few, frame, terms)
     repeats = copies(blocks or [pilot], axes.distinct, layout.response.step)
     pilot = pilot if blocks else pilot._replace(count=pilot.count / repeats)
     early = controls._replace(tol=ops.xp.maximum(controls.tol, ROUGH)) if blocks else controls
     starters = None
     if not blocks and (size := start_size(len(rows.y), terms)) < len(rows.y):
-        few = draw(ops.constant(rows), ops.constant([pilot]), terms.nodes, size)
+        few = draw(rows, [pilot], layout, terms, size)
         starters = place(few, frame, terms)
     sample, state, trusted = _on_pilot(pilot, starters, layout, share, early, terms, loss)
 

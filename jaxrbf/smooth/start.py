@@ -35,20 +35,21 @@ def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Array, tuple[Arra
     return ops.cond(~family.binary, lambda: _fitted(sample, terms, robust), lambda: flat)
 
 
+def stiff_terms(sample: Sample, terms: Terms, warp: int, grids: list[int]) -> Joint:
+    """A few functions for each curve under this warp, and for each of these grids."""
+    axes, density = under((sample.axes, sample.density), np.full(len(terms), warp))
+    basis = terms.basis(lambda term, *own: term.stiff(*own, sample.count, len(terms)), axes, density)
+    patches = (terms.gridded[k][1].patch(sample.grids[k].mass, sample.count, stiff=True) for k in grids)
+    return Joint(with_constant(basis), tuple(patches))
+
+
 def _fitted(sample: Sample, terms: Terms, robust: bool) -> tuple[Array, tuple[Array, ...], Float[Array, ""]]:
     ops, block = backend(sample.count), sample.pilot
-    xp, dtype, last = ops.xp, block.y.dtype, np.full(len(terms), -1)
-    density = under(sample.density, last)
-    basis = with_constant(
-        terms.basis(
-            lambda term, *own: term.stiff(*own, sample.count, len(terms)), under(sample.axes, last), density
-        )
-    )
+    xp, dtype = ops.xp, block.y.dtype
     grids = [grid.values for grid in sample.grids]
-    starters = {k: term for k, (_, term) in enumerate(terms.gridded) if term.starts}
-    joint = Joint(
-        basis.in_use(), tuple(t.patch(sample.grids[k].mass, sample.count, True) for k, t in starters.items())
-    )
+    starters = [k for k, (_, term) in enumerate(terms.gridded) if term.starts]
+    joint = stiff_terms(sample, terms, -1, starters)
+    joint = joint._replace(basis=joint.basis.in_use())
     design, ridge = joint.design(block.under(-1), tuple(block.cells[k] for k in starters)), joint.penalty
     mass = block.mass / block.mass.sum()
     informative = mass * (block.y != sample.response.tied)

@@ -75,7 +75,7 @@ class Normal(NamedTuple):
             return System(ops.inverse(matrix))
         absorbed = self.levels.penalised(penalty[size:])
         loadings = absorbed.solve(self.cross)
-        return System(ops.inverse(matrix - self.cross.T @ loadings), absorbed, loadings)
+        return System(ops.inverse(matrix - absorbed.taken(self.cross, loadings)), absorbed, loadings)
 
 
 class Design:

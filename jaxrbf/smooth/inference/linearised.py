@@ -98,7 +98,7 @@ class Linearised:
         loadings = self.loadings
         own = meat.levels.times(loadings) + self.excess * self.absorbed.penalty[:, None] * loadings
         return (
-            normal.gram - normal.cross.T @ loadings,
+            normal.gram - self.absorbed.taken(normal.cross, loadings),
             meat.gram - meat.cross.T @ loadings + loadings.T @ (own - meat.cross),
             self.target[:size] - self.target[size:] @ loadings,
         )

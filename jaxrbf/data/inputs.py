@@ -45,8 +45,8 @@ class Problem:
         return self.options.controls(self.rows.y.dtype)
 
     def settings(self, bandwidth_given: bool) -> Settings:
-        count = self.size if is_traced(self.rows.count) else self.rows.count.sum()
-        sizes = sizes_of(self.design, self.levels, count, self.options.resolution, bandwidth_given)
+        rows = self.size if is_traced(self.rows.count) else np.count_nonzero(self.rows.count)
+        sizes = sizes_of(self.design, self.levels, rows, self.options.resolution, bandwidth_given)
         return self.options.settings(self.design, bandwidth_given, sizes)
 
     def with_options(self, **changes: Any) -> "Problem":

@@ -31,10 +31,10 @@ def levels_of(part: Part, x: Array) -> int:
 
 
 def sizes_of(
-    design: Design, levels: dict[int, int], count: float, resolution: int | None, bandwidth_given: bool
+    design: Design, levels: dict[int, int], rows: int, resolution: int | None, bandwidth_given: bool
 ) -> tuple[int, ...]:
     """A given bandwidth may be narrow, and under `jit` its curve could not grow: so it begins larger."""
-    step = int(np.searchsorted(_MANY_ROWS, count))
+    step = int(np.searchsorted(_MANY_ROWS, rows))
 
     def size(term: int, part: Part) -> int:
         if part.kind in LABELLED:

@@ -36,20 +36,23 @@ def solve(
     """With a precision for `on_device`, a caller in NumPy has JAX compile its passes over all the rows."""
     ops, terms, loss = backend(rows.y), terms_of(settings), settings.loss
     layout = lay_out(rows, terms, loss != "squared", FAMILIES.get(settings.family))
-    axes, blocks, few, frame = layout.axes, [], rows, Frame.of(layout, layout.axes.nodes)
+    axes, frame, sampled = layout.axes, Frame.of(layout, layout.axes.nodes), pilot_size(len(rows.y), terms)
     share = None if bandwidth is None else bandwidth / axes.width[:, 0]
     controls = controls._replace(scale=None if controls.scale is None else controls.scale / layout.spread)
-    if (size := pilot_size(len(rows.y), terms)) < len(rows.y):
-        blocks = place_all(rows, Frame.of(layout, axes.nodes[:, :1]), terms)
-        few = draw(rows, blocks, layout, terms, size)
-    pilot = place(few, frame, terms)
-    repeats = copies(blocks or [pilot], axes.distinct, layout.response.step)
-    pilot = pilot if blocks else pilot._replace(count=pilot.count / repeats)
-    early = controls._replace(tol=ops.xp.maximum(controls.tol, ROUGH)) if blocks else controls
-    starters = None
-    if not blocks and (size := start_size(len(rows.y), terms)) < len(rows.y):
-        few = draw(rows, [pilot], layout, terms, size)
-        starters = place(few, frame, terms)
+    many = sampled < len(rows.y)
+    blocks = place_all(rows, Frame.of(layout, axes.nodes[:, :1]), terms) if many else [place(rows, frame, terms)]
+    repeats = copies(blocks, axes.distinct, layout.response.step)
+    if (family := layout.response.family) is not None:
+        layout = layout._replace(response=layout.response._replace(family=family.with_fewer_rows(repeats)))
+    _in_observations(blocks, repeats)
+    starters, early = None, controls
+    if many:
+        pilot = place(draw(rows, blocks, layout, terms, sampled), frame, terms)
+        early = controls._replace(tol=ops.xp.maximum(controls.tol, ROUGH))
+    else:
+        pilot = blocks.pop()
+        if (size := start_size(len(rows.y), terms)) < len(rows.y):
+            starters = place(draw(rows, [pilot], layout, terms, size), frame, terms)
     sample, state, trusted = _on_pilot(pilot, starters, layout, share, early, terms, loss)
 
     if blocks:
@@ -59,8 +62,7 @@ def solve(
             if ops.xp is not np or warp.any():
                 blocks.clear()
                 blocks = place_all(rows, Frame.of(layout, axes.nodes), terms)
-        for index, block in enumerate(blocks):  # one by one, so that no second copy is in memory
-            blocks[index] = block._replace(count=block.count / repeats)
+                _in_observations(blocks, repeats)
         if any(term.pivots for term in terms):
             blocks = [without_far_rows(block, trusted) for block in blocks]
         pilot = sample.pilot._replace(places=leafwise(lambda leaf: leaf[None], pilot.under(warp)))
@@ -69,6 +71,13 @@ def solve(
         way = Descent(sample, terms, share, controls, loss)
         state = way.run(way.reopened(state))
     return _solution(state, sample, layout, trusted, repeats, share, controls, terms, loss)
+
+
+def _in_observations(blocks: list[Block], repeats: Float[Array, ""]) -> None:
+    """Make the counts, and the masses, add up to the independent observations that the rows are worth."""
+    unit = repeats * sum(block.mass.sum() for block in blocks) / sum(block.count.sum() for block in blocks)
+    for index, block in enumerate(blocks):  # one by one, so that no second copy is in memory
+        blocks[index] = block._replace(count=block.count / repeats, mass=block.mass / unit)
 
 
 def _on_pilot(

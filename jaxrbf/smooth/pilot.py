@@ -46,7 +46,9 @@ def draw(rows: Rows, blocks: list[Block], layout: Layout, terms: Terms, size: in
     rarity = _rarity(blocks, terms.nodes)
     first = place(_sampled(rows, rarity, size, seed=1), Frame.of(layout, layout.axes.nodes[:, :1]), terms)
     leverage = _leverage(blocks, first, layout, terms)
-    return _sampled(rows, rarity / rarity.sum() + leverage / leverage.sum(), size, seed=2)
+    drawn = _sampled(rows, rarity / rarity.sum() + leverage / leverage.sum(), size, seed=2)
+    worth = sum(block.count.sum() for block in blocks) / drawn.count.sum()  # under 1 if the rows are copies
+    return drawn._replace(count=drawn.count * worth.clip(0, 1))
 
 
 def _sampled(rows: Rows, importance: Float[Array, "rows"], size: int, seed: int) -> Rows:

@@ -27,7 +27,7 @@ class Response(NamedTuple):
 
     tied: Float[Array, ""]  # a value that it ignores, or NaN
     least_scale: Float[Array, ""]
-    step: Float[Array, ""] | None  # its least gap; None if equal rows are always evidence
+    step: Float[Array, ""]  # its least gap
     family: Family | None = None  # unless it is Gaussian
 
 
@@ -127,7 +127,7 @@ def _link_units(
     link = family.centre(median + offset, rows.count @ rows.y / count, binary)
     link = xp.round(4 * link) / 4 if family.separates else link  # the prior's centre, which has no derivative
     first = family.first(link, trials, count, binary, robust)
-    step = None if family.step is None else family.step + 0 * count
+    step = family.step + 0 * count
     limit = 0 * count + xp.finfo(count.dtype).eps ** -0.6
     return link - offset, 1 + 0 * count, limit, Response(xp.nan + count, first.least / 2, step, first)
 

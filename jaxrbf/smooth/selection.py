@@ -51,9 +51,8 @@ def survey(rows: Weighing, fit: Tables, loss: str, tied: Array) -> Survey:
     tables = shared(*binned[:2]), shared(*binned[2:]), left + shifted(second), beside
     curvature, family = rows.curvature(loss, fit.tuning), fit.family
     known = family is not None and family.is_known(loss)
-    sums = ops.sums(
-        curvature, fit.scale**2 * curvature if known else rows.score**2 / xp.where(count > 0, count, 1)
-    )
+    square = fit.scale**2 * curvature * rows.block.mass if known else rows.score**2
+    sums = ops.sums(curvature, square / xp.where(count > 0, count, 1))
     by_warp = (table.reshape(-1, terms, nodes).swapaxes(0, 1) for table in tables)
     if family is None:
         sizes = histogram(rows.judged, count * (rows.block.y != tied))

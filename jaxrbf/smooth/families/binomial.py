@@ -22,7 +22,7 @@ _SURE, _LONGEST = 5.0, 4.0  # of a link, and of its step
 
 class Binomial(Family):
     tested = True
-    step = None
+    step = 1.0
     levels_off = False
 
     @staticmethod

@@ -59,7 +59,7 @@ class Parameters(NamedTuple):
 
 class Family(Parameters):
     tested: ClassVar[bool] = False  # it has no dispersion unless the rows show one
-    step: ClassVar[float | None] = 0.0  # of its lattice; None if equal rows are always evidence
+    step: ClassVar[float] = 0.0  # of its lattice
     levels_off: ClassVar[bool] = True  # beyond the good rows its curves do, or else the mean would explode
     separates: ClassVar[bool] = True  # its likelihood may be greatest at an infinite link
     nodes: ClassVar[int] = 1  # of its moments
@@ -99,6 +99,9 @@ class Family(Parameters):
             1 + zero,
             moments,
         )
+
+    def with_fewer_rows(self, factor: Float[Array, ""]) -> Self:
+        return self._replace(nudge=factor * self.nudge, absurd=factor * self.absurd)
 
     @property
     def reported(self) -> Float[Array, ""]:

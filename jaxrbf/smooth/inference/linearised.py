@@ -125,11 +125,11 @@ def _copies(rows: Rows, repeats: float) -> np.ndarray:
     hashes = hash_pandas_object(DataFrame(np.c_[rows.x, rows.y]), index=False)
     same = np.unique(hashes, return_inverse=True)[1]
     merged = np.bincount(same, rows.count)[same]
-    # The fit merged them only if that gives its design effect.
-    return (
-        min((merged, rows.count), key=lambda own: abs(np.average(own, weights=rows.count) - repeats))
-        / repeats
-    )
+    # The fit took them for copies only if that gives its design effect.
+    for own in (merged, rows.count):
+        if np.isclose(np.average(own, weights=rows.count), repeats, rtol=0.01, atol=0):
+            return own / repeats
+    return np.ones(len(rows.y))
 
 
 def _loose_basis(terms: Terms, solution: Any) -> Basis:

@@ -51,7 +51,7 @@ class FamilyTraining(Training):
     def weights(self) -> np.ndarray:
         facts = self.model.facts
         if self._family.binary:
-            return 1 - self.mislabelled
+            return np.ones(len(self.y))
         return self._family.weight(
             self._judged.deviate / self._slackened, self._judged, facts.loss, facts.tuning
         )

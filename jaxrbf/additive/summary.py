@@ -116,7 +116,7 @@ def _family(model: Model) -> str:
     if facts.loss == "squared" or not family.binary:
         return name
     return f"{name}; " + (
-        f"about {100 * family.flips:.2g}% of the labels are wrong"
+        f"the chances level off, as if about {100 * family.flips:.2g}% of the labels were wrong"
         if family.flips
         else "no sign of wrong labels"
     )

@@ -264,12 +264,11 @@ class Descent:
         spread, correlation = old.spread, old.correlation
         judges = (state.calm | old.shed) & ~stands
         enough = _GAIN + _GAIN_PER_ROW * sample.count
-        spent, family, unflipped = before.equations.spent, fit.family, xp.asarray(True)
+        spent, family = before.equations.spent, fit.family
         if family is not None:
             spent, had = spent * (not family.is_known(self.loss)), family
-            own = seen.sizes, sums.scale, before.equations.spent, state.calm, self.loss
+            own = sums.scale, before.equations.spent, state.calm
             family = self.ops.cond(~stands & (before.number > 0), lambda: had.renewed(*own), lambda: had)
-            unflipped = abs(family.flips - had.flips) <= _DRIFT * 2 * had.flips
         evidence = evidence_of(seen, sums.information, spent, fit.scale, sample.count, self.controls)
         if (correlations := self.correlations) is not None:
             shape, gain = choose(sample, terms, old, seen, sums.information, evidence, self.controls)
@@ -304,7 +303,6 @@ class Descent:
             )
         steady = (
             (gain < enough)
-            & unflipped
             & (varies == old.varies).all()
             & (spread.floor == old.spread.floor)
             & (abs(correlation - old.correlation) < _DRIFT * (1 - correlation)).all()

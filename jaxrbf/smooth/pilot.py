@@ -96,11 +96,15 @@ def _leverage(blocks: list[Block], first: Block, layout: Layout, terms: Terms) -
     """
     ops, size = backend(first.y), len(first.y)
     grids = [k for k, (_, term) in enumerate(terms.gridded) if term.least_rows <= size]
-    joint = stiff_terms(gather([], first, leafwise(lambda leaf: leaf[:, :1], layout.axes), layout), terms, 0, grids)
+    joint = stiff_terms(
+        gather([], first, leafwise(lambda leaf: leaf[:, :1], layout.axes), layout), terms, 0, grids
+    )
     design = Design(joint, first.under(0), tuple(first.cells[k] for k in grids))
     gram = with_penalty(design.normal(first.mass / first.mass.sum(), first.y).gram, 0)
     deviates = np.random.default_rng(0).standard_normal((len(gram), _PROBES)).astype(gram.dtype)
-    probes = [joint.tables(own, len(terms)) for own in (ops.inverse(gram) @ (ops.cholesky(gram) @ deviates)).T]
+    probes = [
+        joint.tables(own, len(terms)) for own in (ops.inverse(gram) @ (ops.cholesky(gram) @ deviates)).T
+    ]
     total = sum(block.mass.sum() for block in blocks)
 
     def of_block(block: Block) -> Array:

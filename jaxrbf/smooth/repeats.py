@@ -56,8 +56,8 @@ def _design_effect(blocks: list[Block], count: Array, of_weights: Array, step: A
 def _may_be_frequencies(count: Array, y: Array, rows: Array, values_of_x: Array) -> Bool[Array, ""]:
     """`rows` has, among zeros, the number of rows in each cell of equal x and y.
 
-    A full table has several cells for some x, and about as many rows in each, which a sample has not. A sparse
-    table has rows that are counted once, among both its high and its low responses.
+    A full table has several cells for some x, and about as many rows in each, which a sample has not. A
+    sparse table has rows that are counted once, among both its high and its low responses.
     """
     xp, cells, used = backend(count).xp, (rows > 0).sum(), count > 0
     mean = rows.sum() / cells

@@ -26,7 +26,7 @@ class Survey(NamedTuple):
     beside: Float[Array, "terms warps nodes"]
     curvature: Float[Array, ""]
     square: Float[Array, ""]  # the variance of the sum of the scores
-    sizes: Float[Array, "2 classes"]  # of the residuals; or what a family asks for
+    sizes: Any  # the residuals' `histogram`; None under a family
     grids: tuple[Array, ...]  # of the scores
 
 
@@ -54,11 +54,7 @@ def survey(rows: Weighing, fit: Tables, loss: str, tied: Array) -> Survey:
     square = fit.scale**2 * curvature * rows.block.mass if known else rows.score**2
     sums = ops.sums(curvature, square / xp.where(count > 0, count, 1))
     by_warp = (table.reshape(-1, terms, nodes).swapaxes(0, 1) for table in tables)
-    if family is None:
-        sizes = histogram(rows.judged, count * (rows.block.y != tied))
-    else:
-        observed: Any = rows.block.observed
-        sizes = family.surveyed(observed, rows.more.link, count)
+    sizes = histogram(rows.judged, count * (rows.block.y != tied)) if family is None else None
     return Survey._make([*by_warp, *sums, sizes, rows.gridded_scores(fit)])
 
 

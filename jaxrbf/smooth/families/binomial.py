@@ -1,7 +1,7 @@
 """Yes or no, or the share of yes in some trials. The link is the logit.
 
-No weight can tell a wrong label from an unlikely one. So labels have a chance of being flipped, which is
-fitted by likelihood. Shares can be far off, and are weighed; their trials may be correlated.
+No weight can tell a wrong label from an unlikely one, so labels are fitted by their plain likelihood. Shares
+can be far off, and are weighed; their trials may be correlated.
 """
 
 from importlib import import_module
@@ -14,7 +14,7 @@ from scipy.special import betainc
 from jaxrbf.robust.losses import LOSSES
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.families.family import Family, Judged, Moments, Observed, signed_root
-from jaxrbf.smooth.families.flips import CAUTIOUS, as_link, binned, chances, flipped, likeliest
+from jaxrbf.smooth.families.flips import chances, flipped
 
 _WHOLE = 2.5  # a share keeps its whole weight up to this deviate, so that its mean needs no correction
 _SURE, _LONGEST = 5.0, 4.0  # of a link, and of its step
@@ -50,21 +50,12 @@ class Binomial(Family):
     reported = correlation
 
     def judge(self, rows: Observed, link: Array) -> Judged:
-        ops, y = backend(link), rows.y
-
-        def unflipped() -> tuple[Array, Array, Array]:
-            yes, no = chances(link)
-            return yes, no, yes * no
-
-        xp, (yes, no, slope) = (
-            ops.xp,
-            ops.cond(self.flips > 0, lambda: flipped(link, self.flips, self.order), unflipped),
-        )
+        xp, y, (yes, no) = backend(link).xp, rows.y, chances(link)
         worth = self._worth(1 if rows.trials is None else rows.trials)
         ratios = [xp.where(seen > 0, seen / due, 1) for seen, due in ((y, yes), (1 - y, no))]
         deviance = 2 * worth * (y * xp.log(ratios[0]) + (1 - y) * xp.log(ratios[1]))
         gap = y * no - (1 - y) * yes
-        return Judged(signed_root(deviance, gap), gap / slope, yes / slope * (no / slope) / worth)
+        return Judged(signed_root(deviance, gap), gap / (yes * no), 1 / (yes * no * worth))
 
     def cost(self, rows: Observed) -> Array:
         return -backend(rows.y).xp.log(self._worth(rows.trials) / rows.trials)
@@ -94,24 +85,10 @@ class Binomial(Family):
         weight = weight**2 * rate
         return weight * self.spread(judged, loss), weight, weight * rate
 
-    def surveyed(self, rows: Observed, link: Array, mass: Array) -> Float[Array, "3 bins"]:
-        return binned(link, rows.y, mass)
-
-    def renewed(self, survey: Array, sums: tuple[Array, ...], spent: Array, calm: Array, loss: str) -> Self:
-        own = super().renewed(survey, sums, spent, calm, loss)
-        if loss == "squared":
-            return own
-        kept = self.flips, self.order
-        flips, order = backend(survey).cond(self.binary, lambda: likeliest(survey), lambda: kept)
-        return own._replace(flips=flips.astype(self.flips.dtype), order=order.astype(self.flips.dtype))
-
     def stride(self, link: Array, change: Array, used: Array) -> Float[Array, ""]:
         """A row that is all but certain may leap away, though not back."""
         moved = abs((link + change).clip(-_SURE, _SURE) - link.clip(-_SURE, _SURE))
         return _LONGEST / backend(link).xp.maximum((moved * used).max(), _LONGEST)
-
-    def nuisance(self, link: np.ndarray) -> np.ndarray | None:
-        return as_link(link, self.order) if self.flips > 0 else None
 
     def mislabelled(self, y: np.ndarray, link: np.ndarray) -> np.ndarray:
         """The chance that each label is wrong."""
@@ -126,11 +103,6 @@ class Binomial(Family):
     def unlikely(self) -> float:
         """A label with less chance than this is probably wrong."""
         return float(self.flips / (2**self.order - 1) ** (1 / self.order))
-
-    @property
-    def stretch(self) -> float:
-        """Even flips would mean larger effects than cautious ones."""
-        return min(2 * float(self.flips), 0.2) * float(self.order - 1) / (CAUTIOUS - 1)
 
     def tail(self, rows: Observed, link: np.ndarray, above: np.ndarray) -> np.ndarray:
         chance, worth = self.mean(np.where(above, link, -link)), self._worth(rows.trials)

@@ -52,7 +52,7 @@ class Parameters(NamedTuple):
     binary: Bool[Array, ""]  # every row is one label
     free: Bool[Array, ""]  # the dispersion is being estimated
     dispersion: Float[Array, ""]  # the variance that it adds on the link's scale
-    flips: Float[Array, ""]  # the chance that a label is wrong, where it is otherwise certain
+    flips: Float[Array, ""]  # the chance that an otherwise certain label is wrong, judged after the fit
     order: Float[Array, ""]  # k, as in `flips`
     moments: Float[Array, "5 nodes"]
 
@@ -216,11 +216,7 @@ class Family(Parameters):
         ) / scale**2
         return xp.log(wanted.clip(0.1, 8)) / 2
 
-    def surveyed(self, rows: Observed, link: Array, mass: Array) -> Array:
-        """Sums over the rows for `renewed`."""
-        return 0 * self.least
-
-    def renewed(self, survey: Array, sums: tuple[Array, ...], spent: Array, calm: Array, loss: str) -> Self:
+    def renewed(self, sums: tuple[Array, ...], spent: Array, calm: Array) -> Self:
         """With the choices that stand for a round. Misfit passes for dispersion, until the fit is `calm`."""
         if not self.tested:
             return self
@@ -232,15 +228,6 @@ class Family(Parameters):
         xp = backend(link).xp
         typical = (link * used).sum() / used.sum()
         return _LONGEST / xp.maximum(((link + change - xp.maximum(link, typical)) * used).max(), _LONGEST)
-
-    def nuisance(self, link: np.ndarray) -> np.ndarray | None:
-        """The change of each link that acts as a unit of some other estimate does, if that matters."""
-        return None
-
-    @property
-    def stretch(self) -> float:
-        """The standard deviation of a factor on all links, which the rows cannot settle."""
-        return 0.0
 
     def _estimate(self, sums: tuple[Array, ...], spent: Array) -> Float[Array, ""]:
         slope = (1 - spent) * sums[2]  # 0 with no dispersion, where a tiny stand-in would spoil derivatives

@@ -1,8 +1,11 @@
 """Wrong labels. They keep the chance of either label from falling below a floor.
 
 With odds o and a floor at odds e, the odds seen are ((o^k + e^k) / (1 + (e o)^k))^(1 / k). At k = 1 all
-labels have the same chance of a flip. But few rows cannot tell how far that has flattened the
-fit, and to undo too much would overstate every effect. So they get a larger k, which spares doubtful labels.
+labels have the same chance of a flip. Few rows show the floor only among labels that are all but certain, and
+get a larger k, which spares the doubtful ones.
+
+The floor is estimated from a finished fit, and does not change it: right labels whose chances level off look
+just the same, and a fit that may discount any label can separate the rest.
 """
 
 import numpy as np
@@ -10,11 +13,11 @@ from jaxtyping import Float
 
 from jaxrbf.runtime.backends import Array, backend
 
-CAUTIOUS, _MANY = 2.5, 2500  # k for few rows, and the rows at which it is halfway to 1
+_CAUTIOUS, _MANY = 2.5, 2500  # k for few rows, and the rows at which it is halfway to 1
 _BINS, _WIDEST = 72, 9.0  # of the links
 _CHANCES = np.r_[0, 0.3 * 0.7 ** np.arange(20)[::-1]]
-# In -2 log likelihood: what any flips must gain, and what a chance of 1 would cost.
-_CLEAR, _DOUBT = 2.0, 12.0
+# In -2 log likelihood: what any flips must gain, for a test at 1%, and what a chance of 1 would cost.
+_CLEAR, _DOUBT = 5.4, 12.0
 _RUNG = 0.05  # of the chance's log, and of k
 _CALIBRATIONS = 4
 
@@ -37,11 +40,6 @@ def flipped(link: Array, flips: Array, order: Array) -> tuple[Array, Array, Arra
     return odds * no, no, odds * no**2 * (own / above) * (1 - floor**2) / below
 
 
-def as_link(link: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """The change of each link that does what a rise of the floor does, up to a factor."""
-    return -np.sinh(order * link.clip(-_WIDEST, _WIDEST))
-
-
 def binned(link: Float[Array, "rows"], y: Array, count: Array) -> Float[Array, "3 bins"]:
     ops, link = backend(link), link.clip(-_WIDEST, _WIDEST)
     label = ((link / _WIDEST + 1) * (_BINS / 2 - 0.01)).astype(ops.INDEX)
@@ -53,7 +51,7 @@ def likeliest(sums: Float[Array, "3 bins"]) -> tuple[Float[Array, ""], Float[Arr
     ops, used = backend(sums), backend(sums).needed(sums.T)
     xp, (rows, ones, links) = ops.xp, sums[:, used]
     flips, worth = _CHANCES.astype(sums.dtype)[:, None], 4 * ones.sum() * (1 - ones.sum() / rows.sum())
-    order = 1 + _RUNG * xp.round((CAUTIOUS - 1) / (1 + (worth / _MANY) ** 2) / _RUNG)
+    order = 1 + _RUNG * xp.round((_CAUTIOUS - 1) / (1 + (worth / _MANY) ** 2) / _RUNG)
     links = links / (rows + 1e-30)
     design = xp.stack([1 + 0 * links, links - rows @ links / rows.sum()])
     products = xp.stack([design[0], design[1], design[1] ** 2]).T

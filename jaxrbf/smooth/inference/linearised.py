@@ -15,7 +15,7 @@ from jaxrbf.runtime.backends import leafwise
 from jaxrbf.smooth.absorbed import Absorbed
 from jaxrbf.smooth.curves import frame_of, shape_of, tables_of, unit_of
 from jaxrbf.smooth.far_rows import without_far_rows
-from jaxrbf.smooth.grids import Grid, bin_all
+from jaxrbf.smooth.grids import Grid
 from jaxrbf.smooth.inference.sums import Weighed, row_sums, weighed
 from jaxrbf.smooth.joint import Joint, Patch, with_constant
 from jaxrbf.smooth.sample import place
@@ -56,7 +56,7 @@ class Linearised:
         self.residual_df = max(count - 1 - float(self.edf @ np.where(is_smooth, _CHOSEN, 1)), 1)
         self.curvature = max(sums.curvature / weight, 0.3 * stiffness)
         self.variance = sums.square / weight / self.curvature**2 * count / self.residual_df
-        if self.fit.family is not None and self.fit.family.is_known(self.loss) and not self.fit.family.flips:
+        if self.fit.family is not None and self.fit.family.is_known(self.loss):
             self.variance, self.residual_df = 1.0, _MANY
         self.excess = sums.meat.gram[0, 0] / weight  # of a row's variance over what its weight implies
         self.penalty = sums.information * (self.joint.penalty / self.curvature + _RIDGE)
@@ -88,11 +88,6 @@ class Linearised:
     def reduced(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The dense coefficients' Gram matrix, meat and target, with the levels eliminated."""
         normal, meat, size = self.sums.normal, self.sums.meat, self.joint.dense
-        if (taken := self._taken_by_nuisance()) is not None:
-            normal, meat = (
-                normal._replace(gram=normal.gram - taken),
-                meat._replace(gram=meat.gram - self.excess * taken),
-            )
         if meat.levels is None:
             return normal.gram, meat.gram, self.target
         loadings = self.loadings
@@ -102,20 +97,6 @@ class Linearised:
             meat.gram - meat.cross.T @ loadings + loadings.T @ (own - meat.cross),
             self.target[:size] - self.target[size:] @ loadings,
         )
-
-    def _taken_by_nuisance(self) -> np.ndarray | None:
-        """Of the dense information, by another estimate of the family's. Levels are left out of that."""
-        if (
-            self.fit.family is None
-            or self.fit.family.nuisance(np.zeros(1)) is None
-            or self.sums.normal.levels
-        ):
-            return None
-        rows, weight, _ = self.weighed(slice(None))
-        change: Any = self.fit.family.nuisance(rows.more.link)
-        bins = rows.places.bin(self.table.nodes.shape[1], weight * change)
-        cross = self.joint.project(bins, bin_all(rows.block.cells, self.fit.grids, weight * change))
-        return np.outer(cross, cross) / (weight @ change**2)
 
 
 def _copies(rows: Rows, repeats: float) -> np.ndarray:

@@ -76,7 +76,6 @@ def infer(problem: Problem, solution: Any, u: np.ndarray) -> Uncertainty:
     means, doubts = _of_grids(model, size)
     inverse[0] += means @ inverse  # centring the terms moves their means into the intercept
     inverse *= np.sqrt(factors)[:, None]
-    stretched = (family.stretch if family else 0) * np.r_[solution.intercept, estimate[1:]]
     own = np.r_[0, sums.means[1 : len(owner)] / sums.means[0]]
     centred = basis._replace(functions=basis.functions - own[:, None], owner=owner)
     is_smooth = np.array([term.grows for term in terms])[:, None]
@@ -84,7 +83,7 @@ def infer(problem: Problem, solution: Any, u: np.ndarray) -> Uncertainty:
         nodes=model.table.nodes,
         functions=centred.functions.T,
         owner=owner,
-        covariance=inverse @ (meat + np.diag(prior)) @ inverse.T + np.outer(stretched, stretched),
+        covariance=inverse @ (meat + np.diag(prior)) @ inverse.T,
         bias=_BIAS_FACTOR
         * np.abs(centred.tables(loose[: len(owner)], len(terms)) - model.fit.curves)
         * is_smooth,

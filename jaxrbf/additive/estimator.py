@@ -12,9 +12,10 @@ from jaxrbf.additive.fitted import AdditiveModel
 from jaxrbf.additive.model_file import read_model
 from jaxrbf.additive.scoring import r_squared
 from jaxrbf.data.columns import as_frame, find_columns
+from jaxrbf.data.formula import parse_formula
 from jaxrbf.data.options import Options
-from jaxrbf.data.resolving import select
-from jaxrbf.data.sample import by_term
+from jaxrbf.data.resolving import resolve, select
+from jaxrbf.data.sample import read_kinds
 
 
 class AdditiveRegressor(RegressorMixin, AdditiveModel):
@@ -106,18 +107,17 @@ def fit(
     per_row = {"sample_weight": sample_weight, "prob": prob}
     columns = {key: find_columns([name], data)[0] for key, name in per_row.items() if isinstance(name, str)}
     per_row |= {key: data[label] for key, label in columns.items()}
-    chosen, terms = select(formula, data, columns.values()), parameters.get("terms") or {}
+    chosen, terms = select(formula, data, columns.values()), parameters.get("terms") or None
     X = chosen.covariates.rename(columns=str)
-    if chosen.kinds != {} and not isinstance(terms, Mapping):
+    if terms and chosen.kinds != {} and not isinstance(terms, Mapping):
         raise ValueError(
             f"The formula gives the terms, so terms may only be a dict by column, not {terms!r}."
         )
-    if chosen.kinds is None:
-        parameters["terms"] = chosen.text(
-            {X.columns[j]: kind for j, kind in by_term("terms", terms, list(X)).items()}
-        )
-    elif chosen.kinds:
-        parameters["terms"] = {**terms, **chosen.kinds}
+    if isinstance(terms, str):
+        given, terms = parse_formula(terms, needs_response=False), None
+        chosen = chosen._replace(terms=resolve(given, list(X)), transform=given.transform)
+    # Written out in full, so that a clone picks the same columns of any table.
+    parameters["terms"] = chosen.text(read_kinds(terms, list(X)))
     return AdditiveRegressor(**parameters).fit(X, chosen.response, **per_row)
 
 

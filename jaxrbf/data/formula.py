@@ -11,7 +11,7 @@ _KINDS = {"s": "smooth"} | {
     kind: kind for kind in ("smooth", "linear", "cyclic", "offset", *LABELLED, *MONOTONE)
 }
 _BARE = r"[^\s`~+\-*:/^|(),=]+"
-_NAME = rf"(?:`[^`]+`|{_BARE})"
+_NAME = rf"(?:`(?:[^`]|``)*`|{_BARE})"  # a back quote within a name is doubled
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
 
@@ -60,7 +60,8 @@ class Atom(NamedTuple):
         return self.second if self.kind == "cyclic" else 0
 
     def text(self, quote: bool = True) -> str:
-        text = f"`{self.name}`" if quote and not re.fullmatch(rf"(?!\.\Z){_BARE}", self.name) else self.name
+        bare = not quote or re.fullmatch(rf"(?!\.\Z){_BARE}", self.name)
+        text = self.name if bare else f"`{self.name.replace('`', '``')}`"
         text = f"{self.transform}({text})" if self.transform else text
         second = f", {self.second}".removesuffix(".0") if self.second else ""
         return f"{self.kind}({text}{second})" if self.kind else text
@@ -76,6 +77,11 @@ class Formula(NamedTuple):
     terms: tuple[Term, ...]
     others: bool = False  # whether a dot asks for every other column
     removed: tuple[Term, ...] = ()
+
+    @property
+    def transform(self) -> str:
+        """Of the response."""
+        return self.response.transform if self.response else ""
 
 
 def parse_formula(text: str, needs_response: bool = True) -> Formula:
@@ -113,7 +119,7 @@ def _expanded(found: re.Match[str]) -> list[Term]:
 
 def _atom(text: str) -> Atom:
     if not text.endswith(")"):
-        return Atom(text.strip("`"))
+        return Atom(text[1:-1].replace("``", "`") if text.startswith("`") else text)
     if found := re.fullmatch(_call(f"({_KIND})", rf"({_VALUE})(?:\s*,\s*({_SECOND}))?"), text):
         kind, second = _KINDS[found[1]], (found[3] or "0").strip("'\"")
         atom = _atom(found[2])._replace(kind=kind, second=second if second in PERIODS else float(second))
@@ -123,4 +129,4 @@ def _atom(text: str) -> Atom:
             raise ValueError(f"Cannot read {text}: write {kind}({atom.name}).")
         return atom
     transform, _, name = text[:-1].partition("(")
-    return Atom(name.strip().strip("`"), transform.strip())
+    return _atom(name.strip())._replace(transform=transform.strip())

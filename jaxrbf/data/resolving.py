@@ -72,13 +72,14 @@ def resolve(formula: Formula, labels: Sequence[Any], reserved: Collection[Any] =
 
     def meant(atom: Atom) -> Atom:
         """A column that stands alone in an interaction has the kind that it has elsewhere."""
+        if atom.kind or Term((atom,)) in wanted:
+            return atom
         same = [
             own
             for own in declared
             if own._replace(kind="", second=own.period) == atom and own.kind != "offset"
         ]
-        alone = Term((atom,)) in wanted
-        return atom if alone or atom.kind else min(same, key=lambda own: not own.kind, default=atom)
+        return min(same, key=lambda own: not own.kind, default=atom)
 
     found: dict[frozenset, tuple[Atom, ...]] = {}
     stated = set()
@@ -130,7 +131,7 @@ def design_of(terms: Terms, column_of: Callable[[Atom], tuple[int, Column]], wid
 
 def design_of_array(text: str, width: int) -> Design:
     formula, names = parse_formula(text, needs_response=False), [f"x{j}" for j in range(width)]
-    if formula.response and formula.response.transform:
+    if formula.transform:
         raise ValueError("The array functions take the response as it is: transform y before the call.")
     return design_of(resolve(formula, names), lambda atom: (names.index(atom.name), Column(atom.name)), width)
 

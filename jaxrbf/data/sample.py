@@ -64,10 +64,11 @@ def read_sample(
 ) -> Sample:
     features = _names(X)
     formula = parse_formula(terms, needs_response=False) if isinstance(terms, str) else None
-    transform = formula.response.transform if formula and formula.response else ""
-    kinds = [] if formula else _kinds(terms, features)
+    transform = formula.transform if formula else ""
+    forced = {} if formula else read_kinds(terms, features)
+    kinds = [forced.get(name) for name in features]
     if formula or not set(kinds) <= {None, *_READINGS}:
-        alone: Terms = [(Atom(name, kind=kind or ""),) for name, kind in zip(features, kinds, strict=False)]
+        alone: Terms = [(Atom(name, kind=kind or ""),) for name, kind in zip(features, kinds, strict=True)]
         columns, x, labels, design = _read_terms(
             X, features, resolve(formula, features) if formula else alone
         )
@@ -153,7 +154,8 @@ def _read_terms(
     read: dict[tuple[str, bool], tuple[Column, np.ndarray]] = {}
     keys = {}
     for atom in dict.fromkeys(atom for term in terms for atom in term):
-        kind = "factor" if atom.kind in LABELLED else "smooth" if atom != Atom(atom.name) else None
+        numeric = "linear" if atom.kind == "linear" else "smooth"
+        kind = "factor" if atom.kind in LABELLED else numeric if atom != Atom(atom.name) else None
         column, numbers = read_column(frame.iloc[:, names.index(atom.name)], kind)
         key = keys[atom] = atom.name, column.kind == "factor"
         admits_new = atom.kind == "random" and (key not in read or read[key][0].admits_new)
@@ -269,9 +271,10 @@ def _stack(columns: Sequence[np.ndarray]) -> np.ndarray:
     return np.stack(columns).T  # column by column in memory, which is the faster to fill and to scan
 
 
-def _kinds(terms: Any, names: list[str]) -> list[str | None]:
+def read_kinds(terms: Any, names: list[str]) -> dict[str, str]:
+    """The kinds that `terms` forces, by column, if it is no formula."""
     if terms is None:
-        return [None] * len(names)
+        return {}
     if isinstance(terms, list | tuple) and len(terms) == len(names):
         terms = dict(zip(names, terms, strict=True))
     if not isinstance(terms, Mapping):
@@ -281,8 +284,7 @@ def _kinds(terms: Any, names: list[str]) -> list[str | None]:
         )
     for kind in terms.values():
         check_choice("Each kind in terms", kind, KINDS)
-    forced = by_term("terms", terms, names)
-    return [forced.get(j) for j in range(len(names))]
+    return {names[j]: kind for j, kind in by_term("terms", terms, names).items()}
 
 
 def _per_row(name: str, values: Any, labels: pd.Index) -> np.ndarray | None:

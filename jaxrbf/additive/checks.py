@@ -17,11 +17,8 @@ from jaxrbf.data.design import Design, Part
 from jaxrbf.data.options import Options
 from jaxrbf.data.problem import Solution
 from jaxrbf.data.sample import Sample, column_limits, describe_gaps
-from jaxrbf.runtime.memory import available_memory
 
 _GLANCE = 1000  # rows that suggest a fault, which all rows must then confirm
-_COPIES = 5  # of x and y, at the peak of a fit
-_TRIFLE = 2**20  # bytes for which asking the system would take longer than the fit
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -35,16 +32,6 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
-
-
-def check_memory(rows: int, terms: int, dtype: str) -> None:
-    needed = _COPIES * rows * (terms + 2) * np.dtype(dtype).itemsize
-    if needed > _TRIFLE and needed > (available := available_memory()):
-        smaller = "fewer rows or columns" + (", or dtype='float32'" if dtype == "float64" else "")
-        raise MemoryError(
-            f"Fitting {rows:,} rows by {terms} columns needs about {needed / 1e9:,.2f} GB of memory, and "
-            f"{available / 1e9:,.2f} GB is free: use {smaller}."
-        )
 
 
 def check_sample(sample: Sample, options: Options) -> None:

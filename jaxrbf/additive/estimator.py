@@ -11,7 +11,7 @@ from jaxrbf.additive.classifier import AdditiveClassifier
 from jaxrbf.additive.fitted import AdditiveModel
 from jaxrbf.additive.model_file import read_model
 from jaxrbf.additive.scoring import r_squared
-from jaxrbf.data.columns import as_frame, find_columns
+from jaxrbf.data.columns import as_frame, find_columns, headers
 from jaxrbf.data.formula import parse_formula
 from jaxrbf.data.options import Options
 from jaxrbf.data.resolving import resolve, select
@@ -103,10 +103,10 @@ def fit(
 
     `sample_weight` and `prob` are one value per row, or the name of a column, which a dot then leaves out.
     """
-    data = as_frame(data)
+    labels = headers(data)
     per_row = {"sample_weight": sample_weight, "prob": prob}
-    columns = {key: find_columns([name], data)[0] for key, name in per_row.items() if isinstance(name, str)}
-    per_row |= {key: data[label] for key, label in columns.items()}
+    columns = {key: find_columns([name], labels)[0] for key, name in per_row.items() if isinstance(name, str)}
+    per_row |= {key: as_frame(data, [label])[label] for key, label in columns.items()}
     chosen, terms = select(formula, data, columns.values()), parameters.get("terms") or None
     X = chosen.covariates.rename(columns=str)
     if terms and chosen.kinds != {} and not isinstance(terms, Mapping):

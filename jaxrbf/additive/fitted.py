@@ -19,7 +19,7 @@ from jaxrbf.additive.solving import solve_sample
 from jaxrbf.additive.summary import Summary, summarise
 from jaxrbf.additive.tables import term_tables
 from jaxrbf.additive.training import Evidence, Training
-from jaxrbf.data.columns import is_table
+from jaxrbf.data.columns import as_frame, find_columns, headers, is_table
 from jaxrbf.data.design import CURVES, Part
 from jaxrbf.data.options import Options, check_choice, check_whole
 from jaxrbf.data.sample import as_covariates, by_term, read_points, read_sample
@@ -219,18 +219,16 @@ class AdditiveModel(BaseEstimator):
         dtype = getattr(self.dtype, "name", getattr(self.dtype, "__name__", self.dtype))
         check_choice("dtype", dtype, ("float64", "float32"))
         check_choice("backend", self.backend, ("auto", "numpy", "jax"))
-        named, X = is_table(X), as_covariates(X)
-        checks.check_memory(X.shape[0], X.shape[1], dtype)
         # These options have a meaning only for a Gaussian response, and so ask for one.
         gaussian = self.method == "rbf" or self.scale is not None or self.noise == "varying"
-        sample = read_sample(X, y, self.terms, sample_weight, prob, "gaussian" if gaussian else self.family)
+        family = "gaussian" if gaussian else self.family
+        sample = read_sample(X, y, self.terms, sample_weight, prob, family, dtype)
         sample = replace(sample, outcomes=classes or sample.outcomes)
         training = solve_sample(
             sample, options, self.bandwidth, self.degree, self.warp, dtype, self.backend, bool(classes)
         )
-        return self._adopt(
-            training.model, training, named and all(isinstance(name, str) for name in X.columns)
-        )
+        named = is_table(X) and all(isinstance(name, str) for name in headers(X))
+        return self._adopt(training.model, training, named)
 
     def _adopt(self, model: Model, evidence: Training | Evidence, named: bool) -> Self:
         self._model, self._evidence = model, evidence
@@ -270,9 +268,9 @@ class AdditiveModel(BaseEstimator):
 
     def _points(self, X: Any) -> np.ndarray:
         model, table = self._fitted_model(), is_table(X)
-        X = as_covariates(X)
-        names = {column.name for column in model.columns}
-        by_name = table and (self._named or names <= set(map(str, X.columns)))
+        names = [column.name for column in model.columns]
+        by_name = table and (self._named or set(names) <= set(map(str, headers(X))))
+        X = as_frame(X, find_columns(names, headers(X))) if by_name else as_covariates(X)
         x = read_points(X, model.columns, by_name, model.features)
         if self._named and not table:
             checks.warn("X does not have valid feature names, so its columns are taken in the fitted order.")

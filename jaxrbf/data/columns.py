@@ -3,7 +3,7 @@
 import difflib
 import unicodedata
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -68,7 +68,7 @@ class Column:
         def meant(text: str) -> Any:
             """One reader may keep 007, 1,5 or TRUE as text, and another make it 7, 1.5, True or 1."""
             value = _value(text.replace(decimal, "."))
-            return {"true": 1.0, "false": 0.0}.get(value, value if isinstance(value, float) else text)
+            return {"true": 1.0, "false": 0.0}.get(value, text if isinstance(value, str) else value)
 
         spellings = Counter(map(meant, self.levels))
         by_value = {meant(level): code[level] for level in self.levels if spellings[meant(level)] == 1}
@@ -119,14 +119,24 @@ def refuse_infinite(x: np.ndarray, names: Sequence[Any], rows: pd.Index) -> None
         )
 
 
-def as_frame(data: Any) -> pd.DataFrame:
+def headers(data: Any) -> list[Any]:
+    """The labels of a table's columns."""
+    if not is_table(data):
+        raise TypeError(f"The data must be a DataFrame or a dict of columns, not a {type(data).__name__}.")
+    if _is_arrow(data):
+        return [name for name in data.column_names if name not in _index_columns(data)]
+    return list(data if isinstance(data, Mapping) else data.columns)
+
+
+def as_frame(data: Any, used: Iterable[Any] | None = None) -> pd.DataFrame:
+    """A pandas frame comes back whole. Of any other table, only the `used` columns are touched."""
     if isinstance(data, pd.DataFrame):
         return data
-    if isinstance(data, Mapping):
-        return pd.DataFrame([data] if all(map(pd.api.types.is_scalar, data.values())) else data)
-    if hasattr(data, "to_pandas"):  # Polars and Arrow
-        return data.to_pandas()
-    raise TypeError(f"The data must be a DataFrame or a dict of columns, not a {type(data).__name__}.")
+    columns = {name: data[name] for name in (headers(data) if used is None else used)}
+    if all(map(pd.api.types.is_scalar, columns.values())):
+        return pd.DataFrame([columns])
+    index = data.select(_index_columns(data)).to_pandas().index if _is_arrow(data) else None
+    return pd.DataFrame({name: _unrounded(values) for name, values in columns.items()}, index)
 
 
 def is_table(data: Any) -> bool:
@@ -137,12 +147,12 @@ def is_table(data: Any) -> bool:
 
 def find_columns(names: Sequence[str], labels: Iterable[Any]) -> list[Any]:
     """The label of each named column. Letter case and outer spaces count only where they tell two apart."""
-    labels = list(labels)
-    found = []
+    labels, found = list(labels), []
+    exact = defaultdict(list)
+    for c in labels:
+        exact[str(c)].append(c)
     for name in names:
-        matches = [c for c in labels if str(c) == name] or [
-            c for c in labels if _folded(c) == _folded(name) and str(c) not in names
-        ]
+        matches = exact[name] or [c for c in labels if _folded(c) == _folded(name) and str(c) not in names]
         if not matches:
             raise ValueError(f"There is no column {name!r}. {suggest(name, labels, 'columns')}")
         if len(matches) > 1:
@@ -162,13 +172,38 @@ def suggest(name: str, known: Iterable[Any], noun: str) -> str:
     return f"The {noun} are {shown}{' and more' if len(by_folded) > _NAMES_SHOWN else ''}."
 
 
+def _is_arrow(data: Any) -> bool:
+    return hasattr(type(data), "column_names")
+
+
+def _index_columns(table: Any) -> list[str]:
+    """Those in which an Arrow table keeps the row labels of a pandas frame."""
+    stored = (table.schema.pandas_metadata or {}).get("index_columns", ())
+    return [name for name in table.column_names if name in stored]
+
+
+def _unrounded(values: Any) -> Any:
+    """A column for pandas, which would round long integers to float64 if one of them is missing."""
+    if str(getattr(values, "dtype", "")) in ("Int128", "UInt128"):  # of Polars, which Arrow lacks
+        values = values.to_list()
+    if not (hasattr(values, "to_pandas") or isinstance(values, list | tuple)):
+        return values
+    converted = values.to_pandas() if hasattr(values, "to_pandas") else pd.Series(values)
+    if converted.dtype.kind == "f" and converted.abs().max() >= 2**53:
+        cells = pd.Series(values.to_pylist() if hasattr(values, "to_pylist") else list(values), dtype=object)
+        if pd.api.types.infer_dtype(cells.dropna()) == "integer":
+            return cells.array
+    return converted.array
+
+
 def _folded(name: Any) -> str:
     return unicodedata.normalize("NFKC", str(name)).strip().casefold()
 
 
 def _value(text: str) -> Any:
-    with suppress(ValueError):
-        return float(text)
+    for number in (int, float):  # a float would round a long identifier
+        with suppress(ValueError):
+            return number(text)
     return text.lower() if text.lower() in ("true", "false") else text
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from jaxrbf.data.calendar import PERIODS, Calendar
-from jaxrbf.data.columns import Column, as_frame, find_columns
+from jaxrbf.data.columns import Column, as_frame, find_columns, headers
 from jaxrbf.data.design import LABELLED, Design, Part
 from jaxrbf.data.formula import Atom, Formula, Term, parse_formula
 from jaxrbf.data.tables import UNNAMED
@@ -44,15 +44,21 @@ class Selection(NamedTuple):
 
 def select(text: str, data: Any, reserved: Collection[Any] = ()) -> Selection:
     """What a formula picks of a table. A dot leaves out the `reserved` columns."""
-    formula, frame = parse_formula(text), as_frame(data)
+    formula, labels = parse_formula(text), headers(data)
     response: Any = formula.response
     named = [atom.name for term in formula.terms for atom in term.atoms]
     if response.name in named:
         raise ValueError(f"The formula names {response.name!r} twice.")
-    label = find_columns([response.name, *named], frame.columns)[0]
-    terms = resolve(formula, frame.columns, [label, *reserved])
-    names = list(dict.fromkeys(atom.name for term in terms for atom in term))
-    return Selection(frame[find_columns(names, frame.columns)], frame[label], response.transform, terms)
+    label = find_columns([response.name, *named], labels)[0]
+    terms = resolve(formula, labels, [label, *reserved])
+    used = columns_of(terms, labels)
+    frame = as_frame(data, [label, *used])
+    return Selection(frame[used], frame[label], response.transform, terms)
+
+
+def columns_of(terms: Terms, labels: Sequence[Any]) -> list[Any]:
+    """The labels of the columns that the terms use."""
+    return find_columns(list(dict.fromkeys(atom.name for term in terms for atom in term)), labels)
 
 
 def resolve(formula: Formula, labels: Sequence[Any], reserved: Collection[Any] = ()) -> Terms:

@@ -12,19 +12,23 @@ from jaxrbf.data.columns import (
     Column,
     as_frame,
     find_columns,
+    headers,
     is_table,
     read_column,
     refuse_infinite,
     to_numbers,
 )
 from jaxrbf.data.design import LABELLED, Design
-from jaxrbf.data.formula import Atom, parse_formula
+from jaxrbf.data.formula import Atom, Formula, parse_formula
 from jaxrbf.data.options import KINDS, check_choice
-from jaxrbf.data.resolving import Terms, design_of, resolve
+from jaxrbf.data.resolving import Terms, columns_of, design_of, resolve
 from jaxrbf.data.responses import as_two_values, check_response
 from jaxrbf.data.transforms import TRANSFORMS
+from jaxrbf.runtime.memory import available_memory
 
 _FOLD = 256
+_COPIES = 5  # of x and y, at the peak of a fit
+_TRIFLE = 2**20  # bytes for which asking the system would take longer than the fit
 _READINGS = ("smooth", "linear", "factor")  # a column's own kinds
 
 
@@ -56,25 +60,23 @@ def as_covariates(X: Any) -> pd.DataFrame | np.ndarray:
         return as_frame(X)
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "iuf"):
         X = check_array(_unmasked(X), dtype=None, ensure_all_finite=False, input_name="X")
-    return X if X.dtype.kind in "iuf" else pd.DataFrame(X, columns=_array_names(X.shape[1])).infer_objects()
+    if X.dtype.kind in "iuf":
+        return X
+    return as_frame(dict(zip(_array_names(X.shape[1]), map(list, X.T), strict=True)))
 
 
 def read_sample(
-    X: pd.DataFrame | np.ndarray, y: Any, terms: Any, sample_weight: Any, prob: Any, family: str = "gaussian"
+    X: Any,
+    y: Any,
+    terms: Any,
+    sample_weight: Any,
+    prob: Any,
+    family: str = "gaussian",
+    dtype: str = "float64",
 ) -> Sample:
-    features = _names(X)
     formula = parse_formula(terms, needs_response=False) if isinstance(terms, str) else None
     transform = formula.transform if formula else ""
-    forced = {} if formula else read_kinds(terms, features)
-    kinds = [forced.get(name) for name in features]
-    if formula or not set(kinds) <= {None, *_READINGS}:
-        alone: Terms = [(Atom(name, kind=kind or ""),) for name, kind in zip(features, kinds, strict=True)]
-        columns, x, labels, design = _read_terms(
-            X, features, resolve(formula, features) if formula else alone
-        )
-    else:
-        columns, x, labels = read_columns(X, kinds)
-        design = Design.plain(features, [column.kind for column in columns])
+    features, columns, x, labels, design = _read_covariates(X, formula or terms, dtype)
     if transform and family not in ("auto", "gaussian"):
         raise ValueError(f"family={family!r} has its own link: leave out the {transform} of the response.")
     response, y, outcomes = _read_outcomes(y, labels, family if not transform else "gaussian")
@@ -146,11 +148,43 @@ def read_columns(
     return [column for column, _ in read], _stack([numbers for _, numbers in read]), X.index
 
 
-def _read_terms(
-    X: pd.DataFrame | np.ndarray, names: list[str], terms: Terms
-) -> tuple[list[Column], np.ndarray, pd.Index, Design]:
-    """Only the columns that the terms use. One that is both a number and a factor is read twice."""
-    frame = pd.DataFrame(X, columns=names, copy=False) if isinstance(X, np.ndarray) else X
+def _read_covariates(
+    X: Any, terms: Any, dtype: str
+) -> tuple[list[str], list[Column], np.ndarray, pd.Index, Design]:
+    """The names of all columns; and those that the terms use, with their numbers, rows' labels and design."""
+    X = X if is_table(X) else as_covariates(X)
+    labels = _array_names(X.shape[1]) if isinstance(X, np.ndarray) else headers(X)
+    features = list(map(str, labels))
+    if isinstance(terms, Formula):
+        chosen, kinds = resolve(terms, features), []
+    else:
+        forced = read_kinds(terms, features)
+        chosen = [(Atom(name, kind=forced.get(name, "")),) for name in features]
+        kinds = [forced.get(name) for name in features]
+    used = columns_of(chosen, labels)
+    X = X if isinstance(X, np.ndarray) else as_frame(X, used)
+    _refuse_empty(X)
+    _check_memory(len(X), len(used), dtype)
+    if kinds and set(kinds) <= {None, *_READINGS}:
+        columns, x, rows = read_columns(X, kinds)
+        return features, columns, x, rows, Design.plain(features, [column.kind for column in columns])
+    frame = pd.DataFrame(X, columns=labels, copy=False) if isinstance(X, np.ndarray) else X
+    return features, *_read_terms(frame, chosen)
+
+
+def _check_memory(rows: int, terms: int, dtype: str) -> None:
+    needed = _COPIES * rows * (terms + 2) * np.dtype(dtype).itemsize
+    if needed > _TRIFLE and needed > (available := available_memory()):
+        smaller = "fewer rows or columns" + (", or dtype='float32'" if dtype == "float64" else "")
+        raise MemoryError(
+            f"Fitting {rows:,} rows by {terms} columns needs about {needed / 1e9:,.2f} GB of memory, and "
+            f"{available / 1e9:,.2f} GB is free: use {smaller}."
+        )
+
+
+def _read_terms(frame: pd.DataFrame, terms: Terms) -> tuple[list[Column], np.ndarray, pd.Index, Design]:
+    """A column that is both a number and a factor is read twice."""
+    names = list(map(str, frame.columns))
     read: dict[tuple[str, bool], tuple[Column, np.ndarray]] = {}
     keys = {}
     for atom in dict.fromkeys(atom for term in terms for atom in term):
@@ -165,9 +199,13 @@ def _read_terms(
     return columns, _stack([numbers for _, numbers in read.values()]), frame.index, design
 
 
-def _names(X: pd.DataFrame | np.ndarray) -> list[str]:
+def _refuse_empty(X: pd.DataFrame | np.ndarray) -> None:
     if 0 in X.shape:
         raise ValueError(f"X has {X.shape[0]} rows and {X.shape[1]} columns, so there is nothing to fit.")
+
+
+def _names(X: pd.DataFrame | np.ndarray) -> list[str]:
+    _refuse_empty(X)
     names = _array_names(X.shape[1]) if isinstance(X, np.ndarray) else [str(name) for name in X.columns]
     if len(set(names)) < len(names):
         find_columns(names, names)  # which refuses, and names the repeated one

@@ -73,19 +73,20 @@ class AdditiveClassifier(ClassifierMixin, AdditiveModel):
         return np.array(self._fitted_model().facts.labels)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The log of the odds of the second class."""
-        return self.predict_link(X)
+        """The log of the odds of the second class. A missing covariate counts as its average effect."""
+        components = self.predict_components(X)
+        return self._model.link(np.where(np.isnan(components), 0, components))
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Rows x 2: the chance of each class, if the label is right. NaN where a covariate is missing."""
-        link, family = self.predict_link(X), self._model.family
+        """Rows x 2: the chance of each class, if the label is right."""
+        link, family = self.decision_function(X), self._model.family
         assert family is not None
         return family.mean(np.c_[-link, link])
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likelier class. A missing covariate counts as its average effect."""
-        components = np.nan_to_num(self.predict_components(X))
-        return self.classes_[(self._model.link(components) > 0).astype(int)]
+        """The likelier class."""
+        second = self.decision_function(X) > 0
+        return self.classes_[second.astype(int)]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -12,13 +12,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from jaxrbf.additive.model import Facts
 from jaxrbf.data.collinearity import REPEATED, collinear_columns
-from jaxrbf.data.columns import Column
+from jaxrbf.data.columns import Column, Unseen
 from jaxrbf.data.design import Design, Part
 from jaxrbf.data.options import Options
 from jaxrbf.data.problem import Solution
 from jaxrbf.data.sample import Sample, column_limits, describe_gaps
 
 _GLANCE = 1000  # rows that suggest a fault, which all rows must then confirm
+_LEVELS_NAMED = 10
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -108,6 +109,16 @@ def check_range(
         elif facts.family not in ("gaussian", "binomial"):
             there = "Under a log link curves stay level there: for a trend, use linear()"
         warn(f"Extrapolating beyond the range of {', '.join(beyond)}. {there}.")
+
+
+def check_unseen(unseen: Unseen) -> None:
+    """One warning for all factors."""
+    named = [
+        f"{_listed(levels[:_LEVELS_NAMED])}{' and more' * (len(levels) > _LEVELS_NAMED)} in column {name!r}"
+        for name, levels in unseen.items()
+    ]
+    if named:
+        warn(f"Levels that the model has not seen are taken for missing values: {'; '.join(named)}.")
 
 
 def check_windows(x: np.ndarray, components: np.ndarray, terms: Sequence[Part], limits: np.ndarray) -> None:

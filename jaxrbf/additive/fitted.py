@@ -19,7 +19,7 @@ from jaxrbf.additive.solving import solve_sample
 from jaxrbf.additive.summary import Summary, summarise
 from jaxrbf.additive.tables import term_tables
 from jaxrbf.additive.training import Evidence, Training
-from jaxrbf.data.columns import as_frame, find_columns, headers, is_table
+from jaxrbf.data.columns import Unseen, as_frame, find_columns, headers, is_table
 from jaxrbf.data.design import CURVES, Part
 from jaxrbf.data.options import Options, check_choice, check_whole
 from jaxrbf.data.sample import as_covariates, by_term, read_points, read_sample
@@ -271,7 +271,9 @@ class AdditiveModel(BaseEstimator):
         names = [column.name for column in model.columns]
         by_name = table and (self._named or set(names) <= set(map(str, headers(X))))
         X = as_frame(X, find_columns(names, headers(X))) if by_name else as_covariates(X)
-        x = read_points(X, model.columns, by_name, model.features)
+        unseen: Unseen = {}
+        x = read_points(X, model.columns, by_name, model.features, unseen)
+        checks.check_unseen(unseen)
         if self._named and not table:
             checks.warn("X does not have valid feature names, so its columns are taken in the fitted order.")
         model.design.check(x, getattr(X, "index", range(len(x))))

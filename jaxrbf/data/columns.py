@@ -17,6 +17,8 @@ from jaxrbf.data.cells import Cells, label
 _DAY = pd.Timedelta(days=1)
 _NAMES_SHOWN = 12
 
+Unseen = dict[str, list[str]]  # levels, by column
+
 
 @dataclass(frozen=True)
 class Column:
@@ -29,10 +31,11 @@ class Column:
     admits_new: bool = False  # an unseen level gets the code after the last
     zone: str = ""  # of dates that have one
 
-    def encode(self, values: pd.Series) -> np.ndarray:
+    def encode(self, values: pd.Series, unseen: Unseen | None = None) -> np.ndarray:
+        """A level that the model has not seen is refused, or else noted in `unseen` and taken for missing."""
         values = _from_arrow(values)
         if self.kind == "factor":
-            return self._codes(Cells(values))
+            return self._codes(Cells(values), unseen)
         if self.holds == "number":
             return to_numbers(values)
         if values.isna().all():
@@ -61,7 +64,7 @@ class Column:
         levels = tuple(level for level, kept in zip(self.levels, used, strict=True) if kept)
         return replace(self, levels=levels), (np.cumsum(used) - 1)[codes.astype(int)]
 
-    def _codes(self, cells: Cells) -> np.ndarray:
+    def _codes(self, cells: Cells, unseen: Unseen | None = None) -> np.ndarray:
         code: dict[Any, float] = {"": np.nan, **{level: i for i, level in enumerate(self.levels)}}
         decimal = cells.values.attrs.get("decimal") or "."
 
@@ -73,11 +76,12 @@ class Column:
         spellings = Counter(map(meant, self.levels))
         by_value = {meant(level): code[level] for level in self.levels if spellings[meant(level)] == 1}
         codes = np.array([code.get(text, by_value.get(meant(text), -1)) for text in cells.texts], float)
-        if self.admits_new:
-            codes[codes == -1] = len(self.levels)
-        elif (unseen := codes == -1).any():
-            advice = suggest(cells.texts[np.argmax(unseen)], self.levels, "levels")
-            cells.refuse(unseen, f"is a level that the model has not seen. {advice}")
+        if (new := codes == -1).any() and not self.admits_new:
+            if unseen is None:
+                advice = suggest(cells.texts[np.argmax(new)], self.levels, "levels")
+                cells.refuse(new, f"is a level that the model has not seen. {advice}")
+            unseen[self.name] = list(dict.fromkeys(cells.texts[new]))
+        codes[new] = len(self.levels) if self.admits_new else np.nan
         return cells.spread(codes)
 
 

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from jaxrbf.data.columns import (
     Column,
+    Unseen,
     as_frame,
     find_columns,
     headers,
@@ -244,13 +245,18 @@ def _read_outcomes(y: Any, labels: pd.Index, family: str) -> tuple[str, np.ndarr
 
 
 def read_points(
-    X: pd.DataFrame | np.ndarray, columns: Sequence[Column], by_name: bool, features: Sequence[str] = ()
+    X: pd.DataFrame | np.ndarray,
+    columns: Sequence[Column],
+    by_name: bool,
+    features: Sequence[str] = (),
+    unseen: Unseen | None = None,
 ) -> np.ndarray:
     """New rows, encoded as the fitted ones were. By position, X has the `features`, or else the columns."""
     names = [column.name for column in columns]
     features = list(features) or names
     if by_name and isinstance(X, pd.DataFrame):
-        return _stack([c.encode(X[key]) for c, key in zip(columns, find_columns(names, X), strict=True)])
+        keys = find_columns(names, X)
+        return _stack([column.encode(X[key], unseen) for column, key in zip(columns, keys, strict=True)])
     if X.shape[1] != len(features):
         raise ValueError(
             f"X has {X.shape[1]} features, but AdditiveRegressor is expecting "
@@ -263,7 +269,7 @@ def read_points(
     ):
         refuse_infinite(X, names, pd.RangeIndex(len(X)))
         return X.astype(np.float64, copy=False)
-    return read_points(pd.DataFrame(X).set_axis(features, axis=1), columns, by_name=True)
+    return read_points(pd.DataFrame(X).set_axis(features, axis=1), columns, by_name=True, unseen=unseen)
 
 
 def column_limits(x: np.ndarray, skip_nan: bool = False) -> np.ndarray:

@@ -24,8 +24,8 @@ class AdditiveRegressor(RegressorMixin, AdditiveModel):
     Parameters
     ----------
     method : "smooth", or "rbf" for the estimator of the R package RBF.
-    family : "gaussian", "binomial", "poisson", "negative_binomial" or "gamma". "auto" is the binomial for a
-        response of two values, and otherwise the Gaussian.
+    family : "gaussian", "binomial", "poisson", "negative_binomial" or "gamma". "auto" is the Poisson for
+        counts with offset(log(exposure)), the binomial for two values, and otherwise the Gaussian.
     loss : "tukey", "huber", or "squared" for classical backfitting.
     tuning : The loss's constant. None means 4.685 for Tukey's and 1.345 for Huber's.
     degree : Of the local polynomials: "auto", or 0 to 3 for all terms or for each.

@@ -276,7 +276,7 @@ class AdditiveModel(BaseEstimator):
         checks.check_unseen(unseen)
         if self._named and not table:
             checks.warn("X does not have valid feature names, so its columns are taken in the fitted order.")
-        model.design.check(x, getattr(X, "index", range(len(x))))
+        model.design.check(x, getattr(X, "index", range(len(x))), unexposed=model.family is not None)
         checks.check_range(x, model.columns, model.design, model.limits, model.facts)
         return model.design.by_term(x)
 

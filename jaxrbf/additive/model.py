@@ -84,7 +84,11 @@ class Model:
         return self.columns[part.columns[0]]
 
     def components(self, x: np.ndarray) -> np.ndarray:
-        return self.at(self.curves.components, x)
+        components = self.at(self.curves.components, x)
+        for j, part in enumerate(self.terms):
+            if part.is_exposure:
+                components[x[:, j] == 0, j] = -np.inf
+        return components
 
     def link(self, components: np.ndarray) -> np.ndarray:
         return self.intercept + np.einsum("ij->i", components)
@@ -92,7 +96,7 @@ class Model:
     def in_own_units(self, link: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             if self.family is not None:
-                return self._between_labels(self.family.mean(bounded(link)))
+                return self._between_labels(self.family.mean(bounded(link)) * (link > -np.inf))
             return TRANSFORMS[self.facts.transform].undo(link) if self.facts.transform else link
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
@@ -142,7 +146,8 @@ class Model:
     def noise_scale(self, x: np.ndarray) -> np.ndarray:
         if self.family is not None:
             low, high = self._between_labels(np.arange(2.0))
-            return (high - low) * self.family.deviation(self.link(self.components(x)))
+            link = self.link(self.components(x))
+            return (high - low) * self.family.deviation(bounded(link)) * (link > -np.inf)
         return self.at(lambda inputs: self.curves.row_scales(inputs, self.scale), x)
 
     def noise_by_term(self, x: np.ndarray) -> np.ndarray:
@@ -165,8 +170,9 @@ class Model:
 
         It is `wide` if it makes a value for each coefficient on the way.
         """
-        x, width = self.design.applied(x), 0 if wide is None else len(wide.covariance) // _WIDE_BLOCKS
-        values = by_blocks(lambda block: function(np.nan_to_num(block - self.origin)), x, width)
+        with np.errstate(divide="ignore"):  # the log of an exposure of 0, which only `components` heeds
+            x, width = self.design.applied(x), 0 if wide is None else len(wide.covariance) // _WIDE_BLOCKS
+        values = by_blocks(lambda block: function(np.nan_to_num(block - self.origin, neginf=0)), x, width)
         if (missing := np.isnan(x)).any():
             values[missing if values.ndim == 2 else missing.any(axis=1)] = np.nan
         return values[:, : self.design.shown] if values.ndim == 2 else values

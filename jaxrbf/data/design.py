@@ -40,6 +40,10 @@ class Part:
     def role(self) -> Role:
         return Role(self.kind, self.period, self.sides, self.hidden)
 
+    @property
+    def is_exposure(self) -> bool:
+        return self.kind == "offset" and self.transform == "log"
+
     def applied(self, values: Array) -> Array:
         if self.calendar:
             return self.calendar.phase(values)
@@ -108,10 +112,13 @@ class Design:
             self.check(np.asarray(x), range(len(x)))
         return self.applied(self.by_term(x))
 
-    def check(self, x: Float[np.ndarray, "points covariates"], labels: Any) -> None:
+    def check(self, x: Float[np.ndarray, "points covariates"], labels: Any, unexposed: bool = False) -> None:
+        """`unexposed` allows an exposure of 0. For an offset log1p is no way out: it gives wrong rates."""
         for part in self.parts:
             if part.transform:
-                TRANSFORMS[part.transform].check(part.name, x[:, part.columns[0]], labels)
+                values = x[:, part.columns[0]]
+                values = np.where(values == 0, 1, values) if unexposed and part.is_exposure else values
+                TRANSFORMS[part.transform].check(part.name, values, labels, advise=part.kind != "offset")
 
     def padded(self, values: Any) -> Any:
         """One value for each term, from one for each that is shown. Anything else is left as it is."""

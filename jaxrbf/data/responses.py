@@ -31,6 +31,10 @@ def check_response(family: str, y: np.ndarray, weight: np.ndarray | None, name: 
         )
 
 
+def are_counts(y: np.ndarray) -> bool:
+    return bool(((y >= 0) & (y == np.round(y))).all())
+
+
 def as_two_values(y: np.ndarray, family: str) -> tuple[np.ndarray, tuple[float, ...]]:
     """As 0 and 1, with what these stand for; or as it is. Under the binomial, shares stay shares."""
     if len(np.unique(y[:8])) > 2:

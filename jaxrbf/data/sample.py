@@ -23,13 +23,14 @@ from jaxrbf.data.design import LABELLED, Design
 from jaxrbf.data.formula import Atom, Formula, parse_formula
 from jaxrbf.data.options import KINDS, check_choice
 from jaxrbf.data.resolving import Terms, columns_of, design_of, resolve
-from jaxrbf.data.responses import as_two_values, check_response
+from jaxrbf.data.responses import are_counts, as_two_values, check_response
 from jaxrbf.data.transforms import TRANSFORMS
 from jaxrbf.runtime.memory import available_memory
 
 _FOLD = 256
 _COPIES = 5  # of x and y, at the peak of a fit
 _TRIFLE = 2**20  # bytes for which asking the system would take longer than the fit
+_LOGS = ("log", "log1p")
 _READINGS = ("smooth", "linear", "factor")  # a column's own kinds
 
 
@@ -80,7 +81,8 @@ def read_sample(
     features, columns, x, labels, design = _read_covariates(X, formula or terms, dtype)
     if transform and family not in ("auto", "gaussian"):
         raise ValueError(f"family={family!r} has its own link: leave out the {transform} of the response.")
-    response, y, outcomes = _read_outcomes(y, labels, family if not transform else "gaussian")
+    family, given = "gaussian" if transform else family, y
+    response, y, outcomes = _read_outcomes(given, labels, family)
     count, prob = _per_row("sample_weight", sample_weight, labels), _per_row("prob", prob, labels)
     names, limits = [column.name for column in columns], column_limits(x)
     if not np.isfinite(limits).all():
@@ -92,6 +94,14 @@ def read_sample(
         if not count.any():
             raise ValueError("Every sample weight is zero, so there is no row to fit.")
         unusable["weight 0"] = count == 0
+    if family != "gaussian" and any(p.kind == "offset" and p.transform in _LOGS for p in design.parts):
+        usable = ~np.logical_or.reduce(list(unusable.values()))
+        if family == "auto" and (outcomes or np.asarray(given).dtype == bool):
+            family = "binomial"
+        elif family == "auto" and are_counts(y[usable]):
+            family = "poisson"
+        if family != "auto":
+            unusable["exposure 0"] = _unexposed(design, x, np.where(usable, y, 0), labels)
     gaps = {cause: int(np.count_nonzero(rows)) for cause, rows in unusable.items() if rows.any()}
     size = len(y)
     if gaps:
@@ -112,7 +122,7 @@ def read_sample(
         TRANSFORMS[transform].check(f"{transform}({response})", y, labels)
     observed = y
     if transform:
-        family, y = "gaussian", TRANSFORMS[transform].apply(y)
+        y = TRANSFORMS[transform].apply(y)
     elif family in ("auto", "binomial"):
         y, outcomes = (y, outcomes) if outcomes else as_two_values(y, family)
         family = "binomial" if outcomes or family == "binomial" else "gaussian"
@@ -132,6 +142,19 @@ def read_sample(
         size - len(y),
         gaps,
     )
+
+
+def _unexposed(design: Design, x: np.ndarray, events: np.ndarray, labels: pd.Index) -> np.ndarray:
+    """The rows with an exposure of 0. With no events, they say nothing about a rate."""
+    exposures = [part for part in design.parts if part.is_exposure]
+    zero = x[:, [part.columns[0] for part in exposures]] == 0
+    if (impossible := zero & (events != 0)[:, None]).any():
+        row, term = np.argwhere(impossible)[0]
+        raise ValueError(
+            f"Row {labels[row]} has a response of {events[row]:g} but an exposure of 0 in "
+            f"{exposures[term].name}, and there are no events without exposure: correct the row, or drop it."
+        )
+    return zero.any(axis=1)
 
 
 def read_columns(

@@ -15,10 +15,10 @@ class Transform(NamedTuple):
     refuses: Callable[[np.ndarray], np.ndarray]
     domain: str
 
-    def check(self, call: str, values: np.ndarray, labels: Any) -> None:
+    def check(self, call: str, values: np.ndarray, labels: Any, advise: bool = True) -> None:
         if (refused := self.refuses(values)).any():
             row = int(refused.argmax())
-            advice = " With zeros, use log1p." if values.min() == 0 else ""
+            advice = " With zeros, use log1p." if advise and values.min() == 0 else ""
             raise ValueError(
                 f"{call} needs values {self.domain}, but row {labels[row]} has {values[row]:g}.{advice}"
             )

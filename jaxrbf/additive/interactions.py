@@ -15,7 +15,7 @@ def missing_interactions(training: Training) -> pd.DataFrame:
     single = [
         j
         for j, part in enumerate(parts)
-        if part.kind not in ("interaction", "offset") and levels.get(j, 0) <= FEW_LEVELS
+        if part.kind not in ("interaction", "offset", "constant") and levels.get(j, 0) <= FEW_LEVELS
     ]
     present = {frozenset(part.sides) for part in parts}
     pairs = [

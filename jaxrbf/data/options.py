@@ -121,7 +121,8 @@ class Options:
             raise ValueError(f"degree must be 0, 1, 2 or 3, not {self.degree!r}.")
         if warp is not None and not all(0 <= share <= 1 for share in warp):
             raise ValueError(f"warp must lie between 0 and 1, not {self.warp!r}.")
-        if self.method == "rbf" and (any(warp or ()) or any(role.kind != "smooth" for role in roles)):
+        kinds = {part.kind for part in design.parts}
+        if self.method == "rbf" and (any(warp or ()) or kinds - {"smooth", "constant"}):
             raise ValueError("method='rbf' has no warp, and only smooth terms: use method='smooth'.")
         return Settings(
             method=self.method,

@@ -37,7 +37,8 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 def check_sample(sample: Sample, options: Options) -> None:
     rows = len(sample.y)
-    terms, factors = sample.design.parts[: sample.design.shown], _fixed_factors(sample)
+    terms = [part for part in sample.design.parts if not part.hidden and part.kind != "constant"]
+    factors = _fixed_factors(sample)
     parameters = 1 + len(terms) + sum(max(0, len(sample.columns[j].levels) - 2) for j in factors)
     # Labels often come with more columns than rows. The prior that bounds a separated fit bounds that too.
     if rows <= (1 if options.family == "binomial" else parameters):
@@ -54,9 +55,8 @@ def check_sample(sample: Sample, options: Options) -> None:
             f"The sample weights sum to {total:.3g}, but they count rows: weight 2 is a row seen twice. "
             f"If they are shares, multiply them by the number of rows, {rows}."
         )
-    fitted = {j for term in terms if term.kind != "offset" for j in term.columns}
-    if constant := [sample.columns[j].name for j in sorted(fitted) if not np.ptp(sample.limits[:, j])]:
-        raise ValueError(f"A constant has no effect to estimate: leave out {_listed(constant)}.")
+    if constant := [sample.columns[j].name for j in sample.constant]:
+        warn(f"A covariate that is constant in the rows used is given no effect: {_listed(constant)}.")
     _check_levels(sample)
     if options.is_gaussian:
         _check_ties(sample, options)
@@ -94,7 +94,7 @@ def check_range(
     bounded = {
         part.columns[0]
         for part in design.parts
-        if not (part.period or part.sides or part.kind in ("random", "offset"))
+        if not (part.period or part.sides or part.kind in ("random", "offset", "constant"))
     }
     low, high = column_limits(x, skip_nan=True) if len(x) else limits
     beyond = []
@@ -164,7 +164,12 @@ def _check_dependence(sample: Sample) -> None:
     x, columns = sample.x, sample.columns
     few = x[_glance(len(x))]
     fixed = sorted(
-        {t.columns[0] for t in sample.design.parts if not t.sides and t.kind not in ("random", "offset")}
+        {
+            t.columns[0]
+            for t in sample.design.parts
+            if not t.sides and t.kind not in ("random", "offset", "constant")
+        }
+        - set(sample.constant)
     )
     own = x if len(fixed) == len(columns) else x[:, fixed]
     involved = {fixed[j] for j in collinear_columns(own, REPEATED)} if len(fixed) > 1 else set()

@@ -186,7 +186,7 @@ class Model:
     def grid(self, points: int = 200) -> np.ndarray:
         """Each term's steps, and then NaN."""
         steps = [self.steps(part, points) for part in self.design.parts]
-        grid = np.full((max(map(len, steps)), len(steps)), np.nan)
+        grid = np.full((max(points, *map(len, steps)), len(steps)), np.nan)
         for j, own in enumerate(steps):
             grid[: len(own), j] = own
         return grid

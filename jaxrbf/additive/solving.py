@@ -36,18 +36,22 @@ def solve_sample(
     classifies: bool,
 ) -> Training:
     terms = sample.design.parts[: sample.design.shown]
+    curves = [j for j, term in enumerate(terms) if term.kind in CURVES]
+    if constant := sample.constant:
+        sample = replace(sample, design=sample.design.with_constants(constant))
+        terms = sample.design.parts[: sample.design.shown]
     options = replace(options, family=sample.family)
     check_sample(sample, options)
     options = replace(
         options,
         terms=sample.design,
-        degree=_per_term("degree", degree, terms, unused=1),
-        warp=_per_term("warp", warp, terms, unused=0),
+        degree=_per_term("degree", degree, terms, curves, unused=1),
+        warp=_per_term("warp", warp, terms, curves, unused=0),
     )
     plain = options.is_gaussian and all(term.kind != "offset" for term in terms)
     if plain and options.scale is None and sample.y[0] == sample.y[-1] and not np.ptp(sample.y):
         options = replace(options, scale=_NO_NOISE * (abs(sample.y[0]) or 1))
-    bandwidth, chosen = _bandwidth(bandwidth, terms), method(options.method)
+    bandwidth, chosen = _bandwidth(bandwidth, terms, curves), method(options.method)
     if backend == "auto":
         backend = "jax" if sample.x.size >= _GPU_CELLS and has_accelerator() else chosen.backends[0]
     if backend not in chosen.backends:
@@ -113,18 +117,21 @@ def _device(with_jax: bool) -> Iterator[str]:
         yield next(iter(jax.device_put(0).devices())).device_kind
 
 
-def _bandwidth(bandwidth: Any, terms: Sequence[Part]) -> Any:
+def _bandwidth(bandwidth: Any, terms: Sequence[Part], curves: list[int]) -> Any:
     if isinstance(bandwidth, str):
         return bandwidth
-    values = _per_term("bandwidth", bandwidth, terms, unused=1)
+    values = _per_term("bandwidth", bandwidth, terms, curves, unused=1)
     for term, value in zip(terms, values, strict=True):
         if not 0 < value < np.inf:
             raise ValueError(f"The bandwidth of {term.name!r} must be a positive number, not {value:g}.")
     return values
 
 
-def _per_term(parameter: str, value: Any, terms: Sequence[Part], unused: float) -> Any:
-    """One number per term, from one for all, one for each, one for each smooth term, or a dict."""
+def _per_term(parameter: str, value: Any, terms: Sequence[Part], curves: list[int], unused: float) -> Any:
+    """One number per term, from one for all, one for each, one for each smooth term, or a dict.
+
+    `curves` are the terms that were asked to be smooth, even if their covariate has proved constant.
+    """
     if isinstance(value, str):
         return value
     names = [term.name for term in terms]
@@ -135,8 +142,8 @@ def _per_term(parameter: str, value: Any, terms: Sequence[Part], unused: float) 
             raise ValueError(f"{parameter} has no value for {missing[0]!r}: give one for every smooth term.")
         value = [given.get(j, unused) for j in range(len(names))]
     values = np.full(len(names), float(unused))
-    if np.ndim(value) == 1 and len(value) == len(smooth):
-        values[smooth] = per_term(parameter, value, len(smooth))
+    if np.ndim(value) == 1 and len(value) == len(curves):
+        values[smooth] = per_term(parameter, value, len(curves))[np.isin(curves, smooth)]
     else:
         values[smooth] = per_term(parameter, value, len(names))[smooth]
     return values.tolist()

@@ -1,11 +1,12 @@
 """A model's terms, and how each gets its numbers from the covariates.
 
 The core has one column for each term. An interaction's own is 0, and it reads those of its two sides. A side
-that is no term of the formula is a hidden one, at the end.
+that is no term of the formula is a hidden one, at the end. A term of a constant covariate keeps its place, as
+a line through a column of zeros.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -38,13 +39,15 @@ class Part:
 
     @property
     def role(self) -> Role:
-        return Role(self.kind, self.period, self.sides, self.hidden)
+        return Role("linear" if self.kind == "constant" else self.kind, self.period, self.sides, self.hidden)
 
     @property
     def is_exposure(self) -> bool:
         return self.kind == "offset" and self.transform == "log"
 
     def applied(self, values: Array) -> Array:
+        if self.kind == "constant":
+            return abs(0 * values)
         if self.calendar:
             return self.calendar.phase(values)
         values = TRANSFORMS[self.transform].apply(values) if self.transform else values
@@ -58,6 +61,8 @@ class Part:
 
     def steps(self, limits: Float[np.ndarray, "2"], points: int) -> Float[np.ndarray, "points"]:
         """At which to show it, given its covariate's range: even after the transform, or over one period."""
+        if self.kind == "constant":
+            return limits[:1]
         if self.transform:
             transform = TRANSFORMS[self.transform]
             low, high = transform.apply(limits)
@@ -88,12 +93,43 @@ class Design:
     def is_plain(self) -> bool:
         """The core's columns are the covariates."""
         return len(self.parts) == self.width and all(
-            part.columns == (j,) and not (part.transform or part.period) for j, part in enumerate(self.parts)
+            part.columns == (j,) and not (part.transform or part.period or part.kind == "constant")
+            for j, part in enumerate(self.parts)
         )
+
+    def with_constants(self, constant: Collection[int]) -> "Design":
+        """The same terms, of which those of these covariates have the kind "constant", and no effect."""
+
+        def has_effect(part: Part) -> bool:
+            if part.kind == "offset" or not any(j in constant for j in part.columns):
+                return True
+            # A factor's single level still takes up the other side's own effect, where that is no term.
+            sides = [self.parts[side] for side in part.sides]
+            return any(
+                own.kind == "factor" and other.hidden and other.columns[0] not in constant
+                for own, other in zip(sides, sides[::-1], strict=True)
+            )
+
+        parts = [
+            part if has_effect(part) else Part(part.name, "constant", part.columns)
+            for part in self.parts[: self.shown]
+        ]
+        for j, part in enumerate(parts[:]):
+            sides = [self.parts[side] for side in part.sides]
+            sides = [side if side in parts else replace(side, hidden=True) for side in sides]
+            parts += [side for side in sides if side not in parts]
+            parts[j] = replace(part, sides=tuple(map(parts.index, sides)))
+        return Design(tuple(parts), self.width)
 
     def by_term(self, x: Float[Array, "points covariates"]) -> Float[Array, "points terms"]:
         """Each term's covariate, and an interaction's first."""
-        return x if self.is_plain else x[:, np.array([part.columns[0] for part in self.parts])]
+        if self.is_plain:
+            return x
+        values = x[:, np.array([part.columns[0] for part in self.parts])]
+        for j, part in enumerate(self.parts):
+            if part.kind == "constant":  # an interaction too, which is missing where its second side is
+                values[np.isnan(x[:, part.columns[-1]]), j] = np.nan
+        return values
 
     def applied(self, values: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
         """The core's columns, from `by_term`. An interaction's is NaN where one of its sides is."""

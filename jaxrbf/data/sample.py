@@ -55,6 +55,12 @@ class Sample:
     dropped: int
     gaps: dict[str, int]  # how many rows each cause would drop by itself
 
+    @property
+    def constant(self) -> list[int]:
+        """The covariates that have one value. Such an offset is still added."""
+        fitted = {j for part in self.design.parts if part.kind != "offset" for j in part.columns}
+        return [j for j in sorted(fitted) if self.limits[0, j] == self.limits[1, j]]
+
 
 def as_covariates(X: Any) -> pd.DataFrame | np.ndarray:
     """A frame, or a matrix of real numbers. Neither is copied."""

@@ -1,8 +1,12 @@
 import csv
+import re
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from jaxrbf.data.columns import read_column, to_numbers
@@ -14,7 +18,8 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
 def assert_expected(frame):
-    pd.testing.assert_frame_equal(frame.reset_index(drop=True), EXPECTED, check_dtype=False)
+    found = frame.reset_index(drop=True).convert_dtypes()
+    pd.testing.assert_frame_equal(found, EXPECTED.convert_dtypes(), check_dtype=False)
 
 
 def written(folder, content, name="data.csv"):
@@ -65,6 +70,7 @@ def test_text_files_as_people_save_them(tmp_path, content, options):
         ("x\n1,5\n2,5\n", "more fields"),
         (CLEAN.replace("1.5", "1,5"), "more fields"),
         (CLEAN.replace("3.5", "3,5"), "line 4"),
+        (CLEAN[:-5] + "\0" * 5, "damaged"),
         ("", "is empty"),
         ("\n\n", "is empty"),
         ("x,y\n", "no rows"),
@@ -116,7 +122,7 @@ def test_a_title_is_passed_over_and_pointed_out(tmp_path, title, table):
 @pytest.mark.filterwarnings("error")
 def test_files_that_could_mislead_a_sniffer(tmp_path, content, columns):
     frame = read_table(written(tmp_path, content)).reset_index(drop=True)
-    pd.testing.assert_frame_equal(frame, pd.DataFrame(columns))
+    pd.testing.assert_frame_equal(frame, pd.DataFrame(columns).convert_dtypes())
 
 
 @pytest.mark.parametrize("mark", ".,")
@@ -193,6 +199,8 @@ def test_a_row_of_totals_is_no_observation(tmp_path):
         assert len(read_table(written(tmp_path, rows + "Total,45,15"))) == 10
     assert len(read_table(written(tmp_path, rows + "Total,45,15"), verbatim=True)) == 11
     assert len(read_table(written(tmp_path, rows + "wild,45,99"))) == 11
+    with pytest.warns(UserWarning, match="Left out row 11"):
+        read_table(written(tmp_path, rows + "Total,45,"))
 
 
 def test_a_header_that_cannot_be_found_is_pointed_out(tmp_path):
@@ -200,10 +208,60 @@ def test_a_header_that_cannot_be_found_is_pointed_out(tmp_path):
         read_table(written(tmp_path, "Sales,,\nshop,2023,2024\n1,2,3\n"))
 
 
-@pytest.mark.parametrize("name", ["data.xlsx", "data.parquet"])
-def test_a_file_that_is_not_what_its_name_says(tmp_path, name):
-    with pytest.raises(ValueError, match="cannot be read as"):
-        read_table(written(tmp_path, CLEAN, name))
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zst", "zip", "tar", "tar.gz", "parquet", "xlsx"])
+def test_a_damaged_or_misnamed_file_is_refused_in_one_line(tmp_path, suffix):
+    path = tmp_path / f"data.{suffix}"
+    if suffix == "zst":
+        path.write_bytes(pa.compress(CLEAN.encode(), "zstd"))
+    else:
+        getattr(EXPECTED, {"parquet": "to_parquet", "xlsx": "to_excel"}.get(suffix, "to_csv"))(
+            path, index=False
+        )
+    assert_expected(read_table(path))
+    whole = path.read_bytes()
+    cut = whole[:530] if suffix == "tar" else whole[:-5]
+    for name, content in [(path.name, cut), (path.name, b""), (path.name, CLEAN), ("data.csv", whole)]:
+        with pytest.raises(
+            ValueError, match=rf"{re.escape(name)} (cannot be read as|is empty|is not text).*\Z"
+        ):
+            read_table(written(tmp_path, content, name))
+
+
+def test_a_changed_digit_in_a_workbook_is_noticed(tmp_path):
+    EXPECTED.to_excel(tmp_path / "whole.xlsx", index=False)
+    with zipfile.ZipFile(tmp_path / "whole.xlsx") as book, zipfile.ZipFile(tmp_path / "plain", "w") as plain:
+        for name in book.namelist():
+            plain.writestr(name, book.read(name))
+    changed = (tmp_path / "plain").read_bytes().replace(b">2.5<", b">7.5<")
+    with pytest.raises(ValueError, match="is damaged"):
+        read_table(written(tmp_path, changed, "data.xlsx"))
+
+
+def test_text_that_ends_within_a_row_is_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="cut short"):
+        read_table(written(tmp_path, CLEAN[:-5]))
+
+
+@pytest.mark.parametrize("first", [2**60, 2**63, 2**70])
+@pytest.mark.parametrize("missing", ["", "NA"])
+def test_long_identifiers_stay_apart_beside_a_missing_one(tmp_path, first, missing):
+    path = written(tmp_path, f"id,y\n{first},1\n{missing},2\n{first + 1},3\n")
+    assert read_column(read_table(path)["id"], "factor")[0].levels == (str(first), str(first + 1))
+
+
+def test_identifiers_that_are_rounded_are_pointed_out(tmp_path):
+    pd.DataFrame({"id": [2**60, 2**60 + 1]}).to_excel(tmp_path / "data.xlsx", index=False)
+    for path in (tmp_path / "data.xlsx", written(tmp_path, f"id\n{2**60}.0\n")):
+        with pytest.warns(UserWarning, match="'id'.*store them as text"):
+            read_table(path)
+
+
+def test_parquet_with_integers_of_128_bits():
+    # From Polars: {"x": [1, 2, 3], "id": Int128 [-1, None, 2**100], "ids": List(Int128) [[1], None, [2]]}
+    with pytest.warns(UserWarning, match="128-bit"):
+        frame = read_table(Path(__file__).parent / "data/int128.parquet")
+    assert list(frame["x"]) == [1, 2, 3]
+    assert read_column(frame["id"], "factor")[0].levels == ("-1", str(2**100))
 
 
 def test_a_repeated_name_is_not_renamed(tmp_path):

@@ -1,9 +1,10 @@
 import os
 import stat
+from contextlib import suppress
 
 import pytest
 
-from jaxrbf.runtime.atomic import atomic_write
+from jaxrbf.runtime.atomic import atomic_files, atomic_write
 
 
 def write(path, content, fail=False):
@@ -41,3 +42,27 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
 def test_an_error_names_the_callers_file(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"model'$"):
         write(tmp_path / "missing" / "model", b"")
+
+
+@pytest.mark.parametrize("stop", range(6))
+def test_a_set_of_files_is_never_mixed_and_an_interruption_is_undone(tmp_path, monkeypatch, stop):
+    old, new = dict.fromkeys(["first", "second", "stale"], "old"), dict.fromkeys(["first", "second"], "new")
+    for name, text in (old | {"notes": "mine"}).items():
+        (tmp_path / name).write_text(text)
+    states, replace = [], os.replace
+
+    def watched(source, target):
+        replace(source, target)
+        states.append({name: (tmp_path / name).read_text() for name in old if (tmp_path / name).exists()})
+        if len(states) == stop:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "replace", watched)
+    with suppress(KeyboardInterrupt), atomic_files(tmp_path, list(old)) as folder:
+        for name, text in new.items():
+            (folder / name).write_text(text)
+    for state in states:  # each is what a kill would leave
+        assert len(set(state.values())) <= 1
+        assert "first" not in state or state in (old, new)
+    left = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    assert left == (old if stop else new) | {"notes": "mine"}

@@ -1,11 +1,16 @@
+import errno
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
@@ -46,6 +51,52 @@ def test_fit_writes_tables_and_plots(folder):
     assert {int(label[1:]) + 1 for label in SHIFTED} <= set(outliers["row"])
     assert list(curves.query("term == 'site'")["x"]) == list(mixed_terms.SITES)
     assert {path.stem for path in folder.glob("*.png")} == {"curves", "diagnostics", "pairs"}
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
+def test_an_interrupted_fit_leaves_the_old_results(folder, tmp_path, monkeypatch, error):
+    def fail(*_, **__):
+        raise error
+
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", fail)
+    result = run("fit", *AIR, "--out", tmp_path)
+    assert result.exit_code
+    assert ".partial" not in result.stderr
+    assert contents(tmp_path) == contents(folder)
+
+
+def test_earlier_results_go_and_the_users_files_stay(folder, tmp_path):
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    for name in ("curves.csv", "link.png"):
+        (tmp_path / name).write_text("mine")
+    run("linear", tmp_path / "outliers.csv", "observed ~ fitted", "--method", "huber", "--out", tmp_path)
+    kept = {"data.csv", "curves.csv", "link.png", "outliers.csv"}
+    written = {"summary.txt", "coefficients.csv", "fitted.csv", "fit.png", ".jaxrbf-results"}
+    assert set(contents(tmp_path)) == kept | written
+
+
+@pytest.mark.parametrize(("suffix", "term"), [("csv", "factor"), ("parquet", "random"), ("xlsx", "factor")])
+def test_long_identifiers_keep_their_levels_and_their_digits(tmp_path, monkeypatch, suffix, term):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    level = np.arange(60) % 3
+    ids = [None, *(2**60 + level[1:]).tolist()]
+    y = 10 * level + np.random.default_rng(0).normal(0, 0.1, 60)
+    texts, path = [str(each or "") for each in ids], tmp_path / f"data.{suffix}"
+    if suffix == "parquet":
+        unused = {"list": [[1, None]] * 60, "struct": [{"a": 1}] * 60, "decimal": [Decimal("1.5")] * 60}
+        pq.write_table(pa.table({"id": ids, "y": y, **unused}), path)
+    else:
+        getattr(pd.DataFrame({"id": texts, "y": y}), "to_csv" if suffix == "csv" else "to_excel")(path)
+    run("fit", path, f"y ~ {term}(id)", "--out", tmp_path)
+    assert set(pd.read_csv(tmp_path / "curves.csv", dtype=str)["x"]) == set(texts[1:])
+    output = pd.read_csv(io.StringIO(run("predict", tmp_path, path).stdout), dtype={"id": str})
+    assert list(output["id"].fillna("")) == texts
+    np.testing.assert_allclose(output["prediction"], [np.nan, *10 * level[1:]], atol=0.2)
 
 
 def test_json():
@@ -130,15 +181,21 @@ def test_bad_input_ends_in_a_sentence(folder, monkeypatch, arguments, message):
     assert message in result.stderr
 
 
+def test_a_new_process_reads_the_periods_of_a_parquet_file(tmp_path):
+    pd.DataFrame({"month": pd.period_range("2024-01", periods=2, freq="M")}).to_parquet(tmp_path / "data.pq")
+    script = "import sys; from jaxrbf.data.tables import read_table; print(read_table(sys.argv[1]))"
+    assert "2024-02" in in_new_process("-c", script, tmp_path / "data.pq").stdout
+
+
 def test_help_imports_nothing_slow():
     imports = in_new_process("-X", "importtime", "-m", "jaxrbf", "fit", "--help").stderr
     assert not {"jax", "numpy", "pandas"} & {line.split("|")[-1].strip() for line in imports.splitlines()}
 
 
-def test_the_default_method_runs_without_jax_and_a_plain_file_without_duckdb(folder):
+def test_the_default_method_runs_without_jax(folder):
     for arguments in (["fit", *AIR], ["predict", folder, folder / "data.csv"]):
         result = in_new_process("-X", "importtime", "-m", "jaxrbf", *arguments)
-        assert not {"jax", "duckdb"} & {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+        assert "jax" not in {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     predictions = pd.read_csv(io.StringIO(result.stdout))["prediction"]
     np.testing.assert_allclose(predictions, pd.read_csv(folder / "fitted.csv")["fitted"], rtol=0, atol=1e-12)
 

@@ -8,7 +8,7 @@ import click
 from jaxrbf.cli.cache import use_compilation_cache
 from jaxrbf.cli.data import read_data, reading_options
 from jaxrbf.cli.reporting import echo_json
-from jaxrbf.cli.results import check_folder, output_options, with_outliers
+from jaxrbf.cli.results import check_folder, output_options, results_folder, with_outliers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,12 +91,14 @@ def fit(data: str, formula: str, out: Path | None, as_json: bool, reading: "Read
     model = estimator.fit(
         formula, table, **{name: value for name, value in options.items() if value is not None}
     )
+    report = with_outliers(model.summary(), model.outliers())
     if as_json:
         echo_json(_record(model))
     else:
-        click.echo(with_outliers(model.summary(), model.outliers()))
+        click.echo(report)
     if out is not None:
-        click.echo(f"Wrote {', '.join(_write(model, table, out))} in {out}", err=True)
+        with results_folder(out, _FILES, data, report) as folder:
+            _write(model, table, folder)
 
 
 def _record(model: "AdditiveRegressor") -> dict[str, Any]:
@@ -116,34 +118,25 @@ def _record(model: "AdditiveRegressor") -> dict[str, Any]:
     }
 
 
-def _write(model: "AdditiveRegressor", table: "pd.DataFrame", out: Path) -> list[str]:
-    import matplotlib
+def _write(model: "AdditiveRegressor", table: "pd.DataFrame", folder: Path) -> None:
     import pandas as pd
 
-    matplotlib.use("Agg")
     from jaxrbf import plots
     from jaxrbf.data.sizes import FEW_LEVELS
     from jaxrbf.data.tables import write_csv
     from jaxrbf.plots.data import MOST_COLUMNS
-    from jaxrbf.runtime.atomic import atomic_write
 
-    out.mkdir(parents=True, exist_ok=True)
-    path = {name: out / name for name in _FILES}
     if model.method == "smooth":
-        model.save(path["model.jaxrbf"])
-    elif (earlier := path.pop("model.jaxrbf")).exists():
-        click.echo(f"Warning: {earlier} is from an earlier fit; method 'rbf' saves no model.", err=True)
-    with atomic_write(path["summary.txt"]) as file:
-        file.write(f"{with_outliers(model.summary(), model.outliers())}\n".encode())
-    write_csv(model.residual_table().assign(outlier=model.is_outlier()).reset_index(), path["fitted.csv"])
-    write_csv(model.outliers().reset_index(), path["outliers.csv"])
+        model.save(folder / "model.jaxrbf")
+    write_csv(model.residual_table().assign(outlier=model.is_outlier()).reset_index(), folder / "fitted.csv")
+    write_csv(model.outliers().reset_index(), folder / "outliers.csv")
     curves = {
         term: curve.astype({x: object for x in ("x", "x2") if x in curve})
         for term, curve in model.curves().items()
     }
-    write_csv(pd.concat(curves, names=["term"]).reset_index("term"), path["curves.csv"])
-    plots.save_figure(model.plot(), path["curves.png"])
-    plots.save_figure(plots.diagnostics(model), path["diagnostics.png"])
+    write_csv(pd.concat(curves, names=["term"]).reset_index("term"), folder / "curves.csv")
+    plots.save_figure(model.plot(), folder / "curves.png")
+    plots.save_figure(plots.diagnostics(model), folder / "diagnostics.png")
     shown = [column for column in model.columns_ if len(column.levels) <= FEW_LEVELS] or model.columns_
     kinds = {column.name: column.kind for column in shown[: MOST_COLUMNS - 1]}
     used = table.loc[model.rows_, [*kinds, model.response_]]
@@ -151,6 +144,5 @@ def _write(model: "AdditiveRegressor", table: "pd.DataFrame", out: Path) -> list
         plots.pairs(
             used, model.outliers(), {**kinds, model.response_: "factor" if model.labels_ else "smooth"}
         ),
-        path["pairs.png"],
+        folder / "pairs.png",
     )
-    return list(path)

@@ -9,7 +9,7 @@ from jaxrbf.cli.cache import use_compilation_cache
 from jaxrbf.cli.complete import read_complete
 from jaxrbf.cli.data import reading_options
 from jaxrbf.cli.reporting import echo_json
-from jaxrbf.cli.results import check_folder, output_options, with_outliers, write_results
+from jaxrbf.cli.results import check_folder, output_options, results_folder, with_outliers
 
 if TYPE_CHECKING:
     from jaxrbf.data.tables import Reading
@@ -66,6 +66,11 @@ def linear(
     else:
         click.echo(report)
     if out is not None:
-        coefficients = model.coefficients().rename_axis("term")
+        from jaxrbf.data.tables import write_csv
+        from jaxrbf.plots.canvas import save_figure
+
         fitted = model.residual_table().assign(outlier=model.is_outlier())
-        write_results(out, _FILES, report, [coefficients, fitted], model.plot)
+        with results_folder(out, _FILES, data, report) as folder:
+            write_csv(model.coefficients().rename_axis("term").reset_index(), folder / "coefficients.csv")
+            write_csv(fitted.reset_index(), folder / "fitted.csv")
+            save_figure(model.plot(), folder / "fit.png")

@@ -9,7 +9,7 @@ from jaxrbf.cli.cache import use_compilation_cache
 from jaxrbf.cli.complete import read_complete
 from jaxrbf.cli.data import reading_options
 from jaxrbf.cli.reporting import echo_json
-from jaxrbf.cli.results import check_folder, output_options, write_results
+from jaxrbf.cli.results import check_folder, output_options, results_folder
 
 if TYPE_CHECKING:
     from jaxrbf.companions.reduction import IndexRegressor
@@ -56,10 +56,16 @@ def reduce(
     else:
         click.echo(model.summary())
     if out is not None:
+        from jaxrbf.data.tables import write_csv
+        from jaxrbf.plots.canvas import save_figure
+
         table = model.reduction_.direction_table().rename_axis("term")
         rows = pd.DataFrame(model.indices_, response.index, table.columns)
         rows = rows.assign(observed=model.y_, outlier=model.outliers_)
-        write_results(out, _FILES, model.summary(), [table, rows], model.plot)
+        with results_folder(out, _FILES, data, model.summary()) as folder:
+            write_csv(table.reset_index(), folder / "directions.csv")
+            write_csv(rows.reset_index(), folder / "indices.csv")
+            save_figure(model.plot(), folder / "link.png")
 
 
 def _record(model: "IndexRegressor") -> dict[str, Any]:

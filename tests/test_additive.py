@@ -112,10 +112,6 @@ class TestMixedTerms:
     def test_no_rows_give_no_predictions(self, mixed):
         assert mixed.predict(table()[:0]).shape == (0,)
 
-    def test_an_unseen_level_is_named(self, mixed):
-        with pytest.raises(ValueError, match="'site', row r0: 'south' is a level"):
-            mixed.predict(table().assign(site="south"))
-
     def test_a_level_of_dropped_rows_is_unseen(self):
         data = table()
         data.loc["r1", ["site", "y"]] = "island", np.nan

@@ -67,16 +67,15 @@ def test_the_scale_holds_with_six_covariates(case):
     assert fit.flagged[~fit.shifted].mean() < 0.05
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("constant_covariate", "constant.*'x2'"),
-        ("y_inf", r"Column 'y', row \d+: the value is infinite"),
-    ],
-)
-def test_refused(case, name, message):
-    with pytest.raises(ValueError, match=message):
-        case(name)
+def test_an_infinite_response_is_refused(case):
+    with pytest.raises(ValueError, match=r"Column 'y', row \d+: the value is infinite"):
+        case("y_inf")
+
+
+def test_a_constant_covariate_has_no_effect(case):
+    fit = case("constant_covariate")
+    assert re.search("constant.*'x2'", fit.said)
+    assert fit.model.edf_[1] == 0
 
 
 def test_a_constant_response_fits_as_a_constant(case):

@@ -207,6 +207,7 @@ class Model:
             return chance
         return labels[0] + (labels[1] - labels[0]) * chance
 
+    @np.errstate(invalid="ignore")  # at an exposure of 0 the slope is infinite, and has no band
     def _in_covariates_units(self, slopes: np.ndarray, x: np.ndarray) -> np.ndarray:
         for j, part in enumerate(self.terms):
             along = part.sides[self._sloping[j]] if j in self._sloping else j

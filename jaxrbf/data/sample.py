@@ -70,7 +70,8 @@ def as_covariates(X: Any) -> pd.DataFrame | np.ndarray:
         X = check_array(_unmasked(X), dtype=None, ensure_all_finite=False, input_name="X")
     if X.dtype.kind in "iuf":
         return X
-    return as_frame(dict(zip(_array_names(X.shape[1]), map(list, X.T), strict=True)))
+    columns = map(list, X.T) if X.dtype == object else X.T  # a list's cells decide its type
+    return as_frame(dict(zip(_array_names(X.shape[1]), columns, strict=True)))
 
 
 def read_sample(
@@ -102,7 +103,7 @@ def read_sample(
         unusable["weight 0"] = count == 0
     if family != "gaussian" and any(p.kind == "offset" and p.transform in _LOGS for p in design.parts):
         usable = ~np.logical_or.reduce(list(unusable.values()))
-        if family == "auto" and (outcomes or np.asarray(given).dtype == bool):
+        if family == "auto" and (outcomes or pd.api.types.infer_dtype(np.ravel(given)) == "boolean"):
             family = "binomial"
         elif family == "auto" and are_counts(y[usable]):
             family = "poisson"

@@ -116,6 +116,8 @@ def test_a_title_is_passed_over_and_pointed_out(tmp_path, title, table):
         ("x,a,b\n,u,v\n1,u,v\n", {"x": [np.nan, 1], "a": ["u", "u"], "b": ["v", "v"]}),
         (",a\nr,u\ns,1\n", {"Unnamed: 0": ["r", "s"], "a": ["u", "1"]}),
         ("a,y\nu\x1fv,1\n", {"a": ["u\x1fv"], "y": [1]}),
+        ("a;y\nu,v,w;1\nu,v,w;2\n", {"a": ["u,v,w"] * 2, "y": [1, 2]}),
+        ("x; m\n1.5\n2.5\n", {"x; m": [1.5, 2.5]}),
         ("a\nu;v\nw\n", {"a": ["u;v", "w"]}),
     ],
 )

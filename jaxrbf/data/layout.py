@@ -5,13 +5,11 @@ import io
 import re
 from collections.abc import Sequence
 from itertools import pairwise, zip_longest
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from jaxrbf.data.cells import is_value
 
 HEAD = 100  # lines in which the header is sought
-_SEPARATORS = set(",;\t|")
+_SEPARATORS = ",|;\t"
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _FRACTION = re.compile(r"[-+]?\d*([.,])\d+(?:[eE][-+]?\d+)?")
 
@@ -23,25 +21,32 @@ def split(lines: Sequence[str], sep: str) -> list[list[str]]:
 
 
 def find_separator(lines: Sequence[str], usual: str) -> str:
-    """DuckDB's answer, if it splits a header. A file that leaves no doubt is spared the import, 70 ms."""
-    lines, others = lines[:HEAD], _SEPARATORS - {usual}
+    """Of those that split a header, the one that the most rows share."""
+    lines = lines[:HEAD]
     rows = split(lines, usual)
     header = find_header(rows)
-    if others.isdisjoint("".join(lines if header is None else rows[header])):
+    if all(
+        sep not in "".join(lines if header is None else rows[header]) for sep in _SEPARATORS if sep != usual
+    ):
         return usual
-    sep = _sniff(lines) or usual
-    rows = [row for row in split(lines, sep) if any(row)]
-    found = find_header(rows)
-    if found is None and header is not None:
-        return usual
-    return sep if rows and len(rows[found or 0]) > 1 else usual
+    # Quoted text, the commas of 1,5;2,5 and the upper half, where titles are, do not count.
+    bare = re.sub(r'"[^"]*"', "text", "\n".join(lines)).strip("\n").split("\n")
+    bare = [re.sub(r"(?<=\d),(?=\d)", ".", line) if re.search("[;\t|]", line) else line for line in bare]
+
+    def evidence(sep: str) -> tuple[int, ...]:
+        rows = split(lines, sep)
+        found = find_header(rows)
+        width = len(next(filter(any, rows[found:]), []))
+        counts = [line.count(sep) for line in bare[len(bare) // 2 :] if sep in line]
+        if not counts or width < 2 or (found is None and header is not None):
+            return ()
+        return len(counts), found is not None, counts.count(width - 1), width
+
+    return max(usual + _SEPARATORS, key=evidence)
 
 
 def find_header(rows: Sequence[Sequence[str]]) -> int | None:
-    """The row that names the columns, if only titles stand above it and a value stands right under it.
-
-    DuckDB is not asked: it takes all rows above one long line for a title, and `Title,,` for a header.
-    """
+    """The row that names the columns, if only titles stand above it and a value stands right under it."""
     filled = [(position, row) for position, row in enumerate(rows[:HEAD]) if any(row)]
     widest_title = 0
     for k, ((position, row), (following, under)) in enumerate(pairwise(filled)):
@@ -64,23 +69,3 @@ def find_decimal(rows: Sequence[Sequence[str]]) -> str | None:
     cells = {cell for row in rows for cell in row}
     marks = {m[1] for m in map(_FRACTION.fullmatch, cells) if m and not _THOUSANDS.fullmatch(m[0])}
     return marks.pop() if len(marks) == 1 else None
-
-
-def _sniff(lines: Sequence[str]) -> str | None:
-    import duckdb
-
-    # DuckDB favours whatever gives the most fields, so it sees no title, no quoted text, and no 1,5;2,5.
-    lines = re.sub(r'"[^"]*"', "text", "\n".join(lines)).strip("\n").split("\n")
-    lines = [re.sub(r"(?<=\d),(?=\d)", ".", line) if re.search("[;\t|]", line) else line for line in lines]
-    lines = lines[len(lines) // 2 :]
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    with TemporaryDirectory() as folder, duckdb.connect(config={**offline, "threads": 1}) as database:
-        # A copy, since DuckDB takes a name for a pattern or an address, and knows few encodings.
-        (copy := Path(folder, "head.csv")).write_text("\n".join(lines), encoding="utf-8")
-        query = (
-            "SELECT Delimiter FROM sniff_csv(?, null_padding=true, strict_mode=false, comment='', quote='')"
-        )
-        try:
-            return database.execute(query, [str(copy)]).fetchall()[0][0]
-        except duckdb.Error:  # it recognised nothing
-            return None

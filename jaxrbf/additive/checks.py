@@ -15,8 +15,8 @@ from jaxrbf.data.collinearity import REPEATED, collinear_columns
 from jaxrbf.data.columns import Column, Unseen
 from jaxrbf.data.design import Design, Part
 from jaxrbf.data.options import Options
-from jaxrbf.data.problem import Solution
 from jaxrbf.data.sample import Sample, column_limits, describe_gaps
+from jaxrbf.runtime.blocks import some_rows
 
 _GLANCE = 1000  # rows that suggest a fault, which all rows must then confirm
 _LEVELS_NAMED = 10
@@ -50,10 +50,11 @@ def check_sample(sample: Sample, options: Options) -> None:
         raise ValueError(
             f"method='rbf' has only smooth terms, and so cannot fit {_listed(others)}: use method='smooth'."
         )
-    if sample.count is not None and (total := sample.count.sum()) <= max(parameters, 1.5):
+    total = rows if sample.count is None else sample.count.sum()
+    if options.method == "rbf" and total <= max(parameters, 1.5):
         warn(
-            f"The sample weights sum to {total:.3g}, but they count rows: weight 2 is a row seen twice. "
-            f"If they are shares, multiply them by the number of rows, {rows}."
+            f"The sample weights sum to {total:.3g}, but under method='rbf' they count rows: weight 2 is a "
+            f"row seen twice. If they are shares, multiply them by the number of rows, {rows}."
         )
     if constant := [sample.columns[j].name for j in sample.constant]:
         warn(f"A covariate that is constant in the rows used is given no effect: {_listed(constant)}.")
@@ -63,10 +64,11 @@ def check_sample(sample: Sample, options: Options) -> None:
     _check_dependence(sample)
 
 
-def check_solution(sample: Sample, solution: Solution, options: Options) -> None:
-    if options.method == "smooth" and not np.isfinite(solution.scale):
-        raise ValueError(
-            f"The fit of {sample.response!r} overflowed: correct the data's most extreme values."
+def check_solution(sample: Sample, solution: Any, options: Options) -> None:
+    if options.method == "smooth" and not np.isfinite(solution.scale + solution.intercept):
+        raise FloatingPointError(
+            f"The fit of {sample.response!r} failed numerically after {solution.n_iter} sweeps. That is a "
+            "fault of jaxrbf's. Fewer terms, another loss or dtype='float64' may avoid it."
         )
     if not solution.scale > 0:
         raise ValueError(
@@ -81,6 +83,7 @@ def check_solution(sample: Sample, solution: Solution, options: Options) -> None
             ConvergenceWarning,
         )
     rows, used = len(sample.y) if sample.count is None else sample.count.sum(), 1 + solution.edf.sum()
+    rows = rows / (solution.curves.repeats if options.method == "smooth" else 1)
     if rows < max(2 * used, used + 10):
         warn(f"Too few rows: {rows:.3g} cannot support {used:.1f} degrees of freedom and a reliable scale.")
     if options.method == "smooth":
@@ -147,7 +150,7 @@ def _check_levels(sample: Sample) -> None:
 
 def _check_ties(sample: Sample, options: Options) -> None:
     y, count = sample.y, sample.count
-    glance = _glance(len(y))
+    glance = some_rows(len(y), _GLANCE)
     values, codes = np.unique(y[glance], return_inverse=True)
     commonest = values[np.bincount(codes, None if count is None else count[glance]).argmax()]
     tied = y == commonest
@@ -162,7 +165,7 @@ def _check_ties(sample: Sample, options: Options) -> None:
 
 def _check_dependence(sample: Sample) -> None:
     x, columns = sample.x, sample.columns
-    few = x[_glance(len(x))]
+    few = x[some_rows(len(x), _GLANCE)]
     fixed = sorted(
         {
             t.columns[0]
@@ -207,10 +210,6 @@ def _check_curves(terms: Sequence[Part], solution: Any, loss: str) -> None:
                 f"The curve of {term.name!r} is as flexible as it can be. It may miss finer detail or, "
                 "if the errors of neighbouring rows go together, be following the noise."
             )
-
-
-def _glance(rows: int) -> Any:
-    return slice(None) if rows <= _GLANCE else np.random.default_rng(0).integers(rows, size=_GLANCE)
 
 
 def _rows(count: float) -> str:

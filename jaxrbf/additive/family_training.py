@@ -15,7 +15,7 @@ from jaxrbf.robust.outliers import CUTOFF
 from jaxrbf.runtime.backends import leafwise
 from jaxrbf.runtime.blocks import by_blocks, slices
 from jaxrbf.runtime.threads import in_threads
-from jaxrbf.smooth.families.family import Judged, Observed
+from jaxrbf.smooth.families.family import Judged, Observed, bounded
 
 _EXACT = 37.0  # deviates, beyond which a tail's chance is lost in rounding
 _FALSE_ALARMS = 0.004  # the most of the right labels that are expected to be listed
@@ -50,8 +50,6 @@ class FamilyTraining(Training):
     @cached_property
     def weights(self) -> np.ndarray:
         facts = self.model.facts
-        if self._family.binary:
-            return np.ones(len(self.y))
         return self._family.weight(
             self._judged.deviate / self._slackened, self._judged, facts.loss, facts.tuning
         )
@@ -111,17 +109,18 @@ class FamilyTraining(Training):
         )
 
     def _null_link(self) -> np.ndarray:
-        """Of a constant with the offsets, under this fit's weights."""
-        family, offsets = (
-            self._family.held(self.model.facts.loss),
-            [p.kind == "offset" for p in self.model.terms],
-        )
-        mass = self._count if family.binary else self._count * self.weights
+        """Of a constant with the offsets.
+
+        Weights trim a skewed response unevenly. A robust fit's means allow for that, so they stand in for y.
+        """
+        loss, offsets = self.model.facts.loss, [part.kind == "offset" for part in self.model.terms]
+        family, mass = self._family.held(loss), self._count * self.weights
+        y = self.y if loss == "squared" else family.mean(bounded(self.link))
         link = self.components[:, offsets].sum(axis=1)
-        link += family.linked(np.average(self.y, weights=mass), 1e6) - np.log(
+        link += family.linked(np.average(y, weights=mass), 1e6) - np.log(
             np.average(np.exp(link), weights=mass)
         )
         for _ in range(_NULL_STEPS):
-            _, working, variance = family.judge(self._observed, link)
+            _, working, variance = family.judge(self._observed._replace(y=y), link)
             link += np.clip(np.average(working, weights=mass / variance), -2, 2)
         return link

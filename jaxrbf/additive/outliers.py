@@ -9,13 +9,24 @@ _WHISKER = 1.5
 
 def beyond_whiskers(values: np.ndarray, count: np.ndarray) -> np.ndarray:
     """Tukey's rule, with his hinges for the quartiles, as in R's `boxplot`."""
+    count = _at_least_1(count)
     total = count.sum()
     depth = np.floor((total + 3) / 2) / 2
-    low, high = order_statistics(values, count, [depth, total + 1 - depth])
+    low, high = _order_statistics(values, count, [depth, total + 1 - depth])
     return (values < low - _WHISKER * (high - low)) | (values > high + _WHISKER * (high - low))
 
 
-def order_statistics(values: np.ndarray, count: np.ndarray, ranks: Sequence[float]) -> np.ndarray:
+def median(values: np.ndarray, count: np.ndarray) -> float:
+    count = _at_least_1(count)
+    return _order_statistics(values, count, [(count.sum() + 1) / 2])[0]
+
+
+def _at_least_1(count: np.ndarray) -> np.ndarray:
+    """Ranks are whole, and weights may be in any unit."""
+    return count / min(count.min(), 1)
+
+
+def _order_statistics(values: np.ndarray, count: np.ndarray, ranks: Sequence[float]) -> np.ndarray:
     """The values at these ranks from 1, as if each stood `count` times. A half rank gives a midpoint."""
     whole = np.stack([np.floor(ranks), np.ceil(ranks)])
     if (count == 1).all():

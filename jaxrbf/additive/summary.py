@@ -166,7 +166,7 @@ def _terms(model: Model, uncertainty: Any) -> pd.DataFrame:
         "edf": smoothness.edf,
         "p_value": np.nan
         if uncertainty is None
-        else np.where(kinds == "offset", np.nan, uncertainty.p_values[: len(kinds)]),
+        else np.where(np.isin(kinds, ("offset", "constant")), np.nan, uncertainty.p_values[: len(kinds)]),
         "shape": [_shape(model, term) for term in range(len(kinds))],
     }
     return pd.DataFrame(table, pd.Index([part.name for part in model.terms], name="term"))
@@ -187,7 +187,7 @@ def _effects(model: Model, uncertainty: Any, shapes: pd.Series) -> pd.DataFrame:
             if part.kind == "linear" or shapes.iloc[j] == "line":
                 rows.append((part.name, "slope", slopes[j], uncertainty.line_error(j)))
             if part.kind == "random":
-                rows.append((part.name, "standard deviation", *model.scale * doubts[j].deviation))
+                rows.append((part.name, "standard deviation", *uncertainty.scale * doubts[j].deviation))
             levels = model.column_of(part).levels if part.kind == "factor" else ()
             for i, level in enumerate(levels[1:], 1):
                 difference = components[i, j] - components[0, j]

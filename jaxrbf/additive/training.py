@@ -11,7 +11,7 @@ import pandas as pd
 from jaxrbf.additive.advice import better_family
 from jaxrbf.additive.findings import neighbours, shared_code, skew
 from jaxrbf.additive.model import Model
-from jaxrbf.additive.outliers import beyond_whiskers, order_statistics
+from jaxrbf.additive.outliers import beyond_whiskers, median
 from jaxrbf.data.inputs import Problem
 from jaxrbf.data.options import check_choice, check_positive
 from jaxrbf.data.problem import Solution
@@ -100,11 +100,11 @@ class Training:
     def statistics(self) -> Statistics:
         model, count = self.model, self._count
         facts, loss = model.facts, LOSSES[model.facts.loss]
-        median = order_statistics(self.y, count, [(count.sum() + 1) / 2])[0]
+        middle = median(self.y, count)
         with np.errstate(over="ignore"):
-            y = self.y - median
+            y = self.y - middle
             location = m_location(
-                *_thinned(y, count, model.scale), 0 * median, model.scale, loss, facts.tuning
+                *_thinned(y, count, model.scale), 0 * middle, model.scale, loss, facts.tuning
             )
             about = self.link_residuals, y - location
             deviance, null = (float(count @ loss.rho(values / model.scale, facts.tuning)) for values in about)

@@ -28,7 +28,7 @@ def predict(model_file: Path, data: str, level: float, out: Path | None, reading
     """Predict every row of a table from a saved model.
 
     MODEL is a model file, or the folder that `jaxrbf fit --out` wrote. The output is DATA with three more
-    columns, prediction, lower and upper, which are empty where a covariate is missing.
+    columns, prediction, lower and upper, which are empty where a covariate is missing or a level unseen.
     """
     from jaxrbf.data.tables import refuse_overwrite, spreadsheet_safe, usual_separator, write_csv
 

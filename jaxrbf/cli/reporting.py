@@ -22,7 +22,7 @@ class PlainGroup(click.Group):
                 return super().invoke(ctx)
             except BrokenPipeError:
                 raise  # click ends quietly, as `| head` expects
-            except (ValueError, OSError, MemoryError) as error:
+            except (ValueError, OSError, MemoryError, FloatingPointError) as error:
                 raise Refusal(str(error) or "There is not enough memory.") from None
 
 

@@ -6,6 +6,7 @@ A tolerance is the least eigenvalue of a correlation matrix, as a share of the l
 import numpy as np
 
 from jaxrbf.data.spreads import centres_and_spreads
+from jaxrbf.runtime.blocks import some_rows
 
 SINGULAR = 1e-13  # below this, float64 cannot solve for the columns' coefficients
 REPEATED = 1e-10  # also finds a copy that was rounded to float32 or to six digits
@@ -27,8 +28,8 @@ def collinear_columns(x: np.ndarray, tolerance: float = SINGULAR, constant: bool
         moments = np.asarray(sum(_tamed_moments(block, centres, spreads, constant) for block in blocks))
         return singular_columns(moments, tolerance)
 
-    found = search(x[:: 1 + len(x) // _BLOCK])
-    if len(found) and len(x) >= _BLOCK:  # a sample of full rank settles it, but may miss a rare level
+    found = search(x[some_rows(len(x), _BLOCK)])
+    if len(found) and len(x) > _BLOCK:  # a sample of full rank settles it, but may miss a rare level
         found = search(x)
     return found[found < x.shape[1]]
 

@@ -17,7 +17,7 @@ from jaxrbf.data.problem import Controls, Rows, Settings
 from jaxrbf.data.responses import RANGES, check_response
 from jaxrbf.data.sizes import check_size, levels_of, sizes_of
 from jaxrbf.runtime.backends import backend, is_jax, is_traced
-from jaxrbf.runtime.blocks import slices
+from jaxrbf.runtime.blocks import slices, some_rows
 from jaxrbf.runtime.threads import in_threads
 
 _ORIGIN_SAMPLE = 1001
@@ -45,7 +45,7 @@ class Problem:
         return self.options.controls(self.rows.y.dtype)
 
     def settings(self, bandwidth_given: bool) -> Settings:
-        rows = self.size if is_traced(self.rows.count) else np.count_nonzero(self.rows.count)
+        rows = self.size if is_traced(self.rows.count) else int(np.count_nonzero(self.rows.count))
         sizes = sizes_of(self.design, self.levels, rows, self.options.resolution, bandwidth_given)
         return self.options.settings(self.design, bandwidth_given, sizes)
 
@@ -161,7 +161,7 @@ def _origin(values: Any) -> np.ndarray:
     """Any typical value will do, so take the median of a few rows."""
     if not isinstance(values, np.ndarray):
         return np.zeros(values.shape[1:])
-    sample = np.sort(values[:: 1 + len(values) // _ORIGIN_SAMPLE].astype(np.float64), axis=0)
+    sample = np.sort(values[some_rows(len(values), _ORIGIN_SAMPLE)].astype(np.float64), axis=0)
     middle = np.count_nonzero(~np.isnan(sample), axis=0, keepdims=True) // 2
     return np.nan_to_num(np.take_along_axis(sample, middle, axis=0)[0], posinf=0, neginf=0)
 

@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from jaxrbf.runtime.blocks import some_rows
+
 
 @np.errstate(over="ignore")
 def centres_and_spreads(x: np.ndarray, centred: bool, most_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Of rows x columns: a middle value or else 0, and the middle distance of the values that differ from it.
 
-    They come from at most `most_rows` evenly spaced rows. A constant column has spread 1.
+    They come from at most `most_rows` rows. A constant column has spread 1.
     """
-    sample = np.array(x[:: 1 + len(x) // most_rows].T, np.float64, order="C")
+    sample = np.array(x[some_rows(len(x), most_rows)].T, np.float64, order="C")
     columns, rows = sample.shape
     sample.sort()
     centres = sample[:, rows // 2] if centred else np.zeros(columns)

@@ -1,6 +1,5 @@
 """What all plots share: panels, colours, a legend, and points that turn into a density."""
 
-import math
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -13,6 +12,7 @@ from matplotlib.figure import Figure
 from jaxrbf.data.columns import Column
 from jaxrbf.plots.ticks import number_ticks
 from jaxrbf.runtime.atomic import atomic_write
+from jaxrbf.runtime.blocks import some_rows
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 CURVE, OTHER, OUTLIER, POINT = "#0072B2", "#009E73", "#D55E00", "#777777"
@@ -74,7 +74,7 @@ def mark_outliers(panel: Axes, x: np.ndarray, y: np.ndarray, marked: np.ndarray)
     if marked.any():
         shown = np.flatnonzero(marked)
         if len(x) > MOST_POINTS:
-            shown = shown[:: math.ceil(len(shown) / (MOST_POINTS / 5))]
+            shown = shown[some_rows(len(shown), MOST_POINTS // 5)]
         label = "outlier" if len(shown) == marked.sum() else f"outliers ({len(shown):,} of {marked.sum():,})"
         size = 24 if len(shown) < 100 else 6
         panel.scatter(

@@ -20,6 +20,13 @@ def slices(rows: int, width: int, values: int = _CACHE_VALUES) -> list[slice]:
     return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
 
 
+def some_rows(rows: int, most: int) -> np.ndarray | slice:
+    """An index of all rows, or of the same random `most`. Even steps would fall in with a periodic order."""
+    return (
+        slice(None) if rows <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+    )
+
+
 def by_blocks(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, width: int = 0) -> np.ndarray:
     """`function(x)`, for a function that treats each row on its own, as if it had `width` values at least."""
     first, *rest = slices(len(x), max(x.shape[1], width))

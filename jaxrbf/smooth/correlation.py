@@ -15,7 +15,19 @@ from jaxrbf.smooth.tables import shifted
 _LEVEL = 0.01  # the chance of taking independent errors for correlated
 _LADDER = np.linspace(0.01, 0.98, 98, dtype=np.float32)
 _TRIFLE = 0.1
+_LEAST_VARIANCE = 0.3  # of psi: half of what normal errors give under Tukey's loss
 _HINT_LEVEL = 0.05  # the chance of sorting many rows for nothing
+
+
+class Lag(NamedTuple):
+    """Along each term."""
+
+    correlation: Float[Array, "terms"]  # of neighbours
+    variance: Float[Array, "terms"]
+    product: Float[
+        Array, "terms"
+    ]  # of neighbours, as a root mean square: the variance, if they are independent
+    distinct: Float[Array, "terms"]
 
 
 class Order(NamedTuple):
@@ -33,16 +45,18 @@ class Order(NamedTuple):
         new = (key != shifted(key)) & (np.arange(len(count)) > 0)
         return cls(rows, new.cumsum(axis=1) + np.arange(0, new.size, len(count))[:, None])
 
-    def lag(self, values: Float[Array, "rows"], count: Float[Array, "rows"]) -> tuple[Array, Array]:
-        """For values with mean 0: the correlation of neighbours along each term, and how many there are."""
+    def lag(self, values: Float[Array, "rows"], count: Float[Array, "rows"]) -> "Lag":
+        """Of values with mean 0. Equal x have the sum of theirs, scaled to the variance of one."""
         ops = backend(count)
         parts = [ops.take(part, self.rows) for part in (count * values, count)]
         total, rows = ops.bin_sums(self.value, parts, self.value.size).reshape(2, len(self.rows), -1)
-        means = total / ops.xp.where(rows > 0, rows, 1)
-        filled = (rows > 0).astype(means.dtype)
-        parts = [means * shifted(means), filled * shifted(filled), means**2, filled]
-        products, pairs, squares, distinct = ops.xp.stack(parts).sum(axis=2)
-        return products * distinct / (squares * pairs + 1e-30), distinct
+        filled, rows = (rows > 0).astype(total.dtype), ops.xp.where(rows > 0, rows, 1)
+        scaled = total / ops.xp.minimum(rows, ops.xp.sqrt(rows))  # a fraction of a count is still one row
+        neighbours = scaled * shifted(scaled)
+        parts = [neighbours, neighbours**2, filled * shifted(filled), scaled**2, filled]
+        products, squared_products, pairs, squares, distinct = ops.xp.stack(parts).sum(axis=2)
+        variance, pairs = squares / (distinct + 1e-9) + 1e-15, pairs + 1e-6
+        return Lag(products / pairs / variance, variance, ops.xp.sqrt(squared_products / pairs), distinct)
 
 
 def estimate(
@@ -58,14 +72,20 @@ def estimate(
     A curve takes the lowest frequencies out of its residuals, which lowers their correlation. This is the
     least correlation of the errors that would leave as much, less `caution` standard errors. A rejected row
     counts as missing.
+
+    `psi` is in scales. Residuals of rare events are mostly small and alike, and a few are large. So the test
+    takes the variance of neighbours' products from the largest of what is seen and what the model implies.
     """
-    xp, (seen, distinct) = backend(psi).xp, order.lag(psi, count * (psi != 0))
+    xp, count = backend(psi).xp, count * (psi != 0)
+    seen, own, product, distinct = order.lag(psi, count)
+    implied = xp.maximum(count @ psi**2 / (count.sum() + 1e-9), _LEAST_VARIANCE)
+    reliable = own / xp.maximum(xp.maximum(own, product), implied)
     rho, share = _LADDER.astype(psi.dtype), xp.minimum((1 + freedom) / (distinct + 1), 0.99)[:, None]
     variance = 1 - 2 / np.pi * xp.arctan((1 + rho) / (1 - rho) * xp.tan(np.pi / 2 * share))
     left = (1 + rho**2 - (1 - rho**2) * (1 - share) / variance) / (2 * rho)
     excess = (seen[:, None] - left) / xp.sqrt((1 - share) * (1 - left**2) / (distinct[:, None] + 1))
     correlation = xp.asarray(rho)[(excess[:, :-1] > caution).sum(axis=1)]
-    clear = known | (excess[:, 0] > -ndtri(_LEVEL / len(seen)))
+    clear = known | (reliable * excess[:, 0] > -ndtri(_LEVEL / len(seen)))
     return xp.where(clear & (correlation > _TRIFLE) & (share[:, 0] < 0.5), correlation, 0)
 
 

@@ -149,7 +149,8 @@ class Descent:
 
     def run(self, state: State) -> State:
         def goes_on(state: State) -> Bool[Array, ""]:
-            return ~state.converged & (state.steps < self.controls.max_iter)
+            failed = self.ops.xp.isnan(state.fit.curves[0, 0] + state.fit.scale)
+            return ~state.converged & ~failed & (state.steps < self.controls.max_iter)
 
         def one_round(state: State) -> State:
             if (

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxrbf.runtime.backends import Array, backend
-from jaxrbf.smooth.tables import Places
+from jaxrbf.smooth.tables import Places, class_of
 from jaxrbf.smooth.terms import Terms
 from jaxrbf.smooth.terms.interaction import Interaction
 from jaxrbf.smooth.weighing import Tables, Weighing
@@ -85,7 +85,7 @@ def _of_runs(
     """In scales, and 0 for one that is no feature."""
     ops = backend(u)
     xp = ops.xp
-    label = xp.minimum(xp.log(xp.maximum(abs(u), 1)) / _STEP, _CLASSES - 1).astype(xp.int32)
+    label = class_of(xp.log(xp.maximum(abs(u), 1)) / _STEP, _CLASSES)
     counts = ops.bin_sums(run * _CLASSES + label, [count * (abs(u) > 1)], runs * _CLASSES)
     through = ops.running_sum(counts.reshape(runs, _CLASSES))
     classes = (through < xp.asarray(_QUANTILES, u.dtype)[:, None, None] * through[:, -1:]).sum(axis=2)

@@ -167,7 +167,7 @@ def _solution(
         ),
         axes=axes,
         density=density,
-        stranded=layout.stranded * ~trusted,
+        stranded=layout.stranded * ~trusted / repeats,
         trusted=trusted,
         patches=state.round.equations.joint.patches,
         flat=state.round.equations.plan.balance.flat,

@@ -13,6 +13,7 @@ from jaxrbf.robust.losses import TUKEY, normal_mean, stiffness
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.families.family import Family, Observed
 from jaxrbf.smooth.scale import scale_step, scale_sums
+from jaxrbf.smooth.tables import class_of
 
 _SLOPE = TUKEY.tuning**2 / (3 * stiffness(TUKEY, TUKEY.tuning))
 _MEAN_LOSS = normal_mean(lambda u: TUKEY.rho(u, TUKEY.tuning))
@@ -48,7 +49,7 @@ def _log_scale(errors: Float[Array, "rows"], weight: Float[Array, "rows"]) -> Fl
     ops = backend(errors)
     xp, widest = ops.xp, math.log(ops.xp.finfo(errors.dtype).max) / 4
     sizes, share = ops.constant((xp.log(abs(errors).clip(math.exp(-widest), math.exp(widest))), weight))
-    label = ((sizes / widest + 1) * ((_CLASSES - 1) / 2)).astype("int32")
+    label = class_of((sizes / widest + 1) * ((_CLASSES - 1) / 2), _CLASSES)
     below = (ops.running_sum(ops.bin_sums(label, [share], _CLASSES)[0]) < 0.5).sum().astype(errors.dtype)
 
     def step(log: Array) -> Array:

@@ -38,7 +38,9 @@ def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Array, tuple[Arra
 def stiff_terms(sample: Sample, terms: Terms, warp: int, grids: list[int]) -> Joint:
     """A few functions for each curve under this warp, and for each of these grids."""
     axes, density = under((sample.axes, sample.density), np.full(len(terms), warp))
-    basis = terms.basis(lambda term, *own: term.stiff(*own, sample.count, len(terms)), axes, density)
+    constant = (axes.distinct < 2) & np.array([term.pivots for term in terms])
+    varying = (len(terms) - constant.sum()).clip(1).astype(density.dtype)
+    basis = terms.basis(lambda term, *own: term.stiff(*own, sample.count, varying), axes, density)
     patches = (terms.gridded[k][1].patch(sample.grids[k].mass, sample.count, stiff=True) for k in grids)
     return Joint(with_constant(basis), tuple(patches))
 

@@ -73,6 +73,12 @@ class Places(NamedTuple):
         return sums.reshape(len(columns), labels, -1, nodes)
 
 
+def class_of(values: Array, classes: int) -> Array:
+    """The whole part, within 0 and `classes` - 1. NaN is in class 0, so that a failed fit ends in order."""
+    xp = backend(values).xp
+    return xp.fmin(xp.fmax(values, 0), classes - 1).astype("int32")
+
+
 def shared(whole: Array, ahead: Array) -> Array:
     """From the sums of values by interval, and of their parts that go to the next node."""
     return whole - ahead + shifted(ahead)

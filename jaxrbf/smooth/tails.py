@@ -12,6 +12,7 @@ from jaxtyping import Float
 
 from jaxrbf.robust.losses import TUKEY
 from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.tables import class_of
 
 _CLASSES, _WIDTH = 64, 0.14  # of the logs of the residuals' sizes
 _INNER = 20  # classes below the least size that can be detached, which is:
@@ -39,7 +40,7 @@ def sizes(dtype: np.dtype) -> Float[np.ndarray, "classes"]:
 def histogram(u: Float[Array, "rows"], count: Float[Array, "rows"]) -> Float[Array, "2 classes"]:
     """The rows below the fit and those above it, by their size in scales."""
     ops = backend(u)
-    label = (ops.xp.log(abs(u) / _NEAREST + 1e-9) / _WIDTH + _INNER).clip(0, _CLASSES - 1).astype("int32")
+    label = class_of(ops.xp.log(abs(u) / _NEAREST + 1e-9) / _WIDTH + _INNER, _CLASSES)
     return ops.bin_sums(label + _CLASSES * (u > 0).astype("int32"), [count], 2 * _CLASSES).reshape(2, -1)
 
 

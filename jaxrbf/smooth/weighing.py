@@ -100,7 +100,7 @@ class FamilyWeighing(Weighing):
 
     @property
     def psi(self) -> Float[Array, "rows"]:
-        return self.weight * self.residual / self.noise
+        return self.weight * self.residual / self.more.judged.variance**0.5
 
     @property
     def distance(self) -> Float[Array, "rows"]:

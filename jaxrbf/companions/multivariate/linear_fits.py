@@ -14,6 +14,7 @@ from jaxrbf.companions.multivariate.s_search import continued, s_estimate
 from jaxrbf.companions.multivariate.sandwich import ScaleEquation, sandwich
 from jaxrbf.companions.multivariate.ties import find_ties
 from jaxrbf.robust.losses import HUBER, TUKEY
+from jaxrbf.runtime.blocks import some_rows
 from jaxrbf.runtime.compiled import compiled
 
 EXACT = 100  # roundings within which a row lies on the fit
@@ -57,8 +58,9 @@ def despite_ties(method: Callable[[Data, float, float], LinearFit], data: Data, 
 def fit_huber(threshold: float | None, data: Data, floor: float, least_scale: float) -> LinearFit:
     fixed = np.nan if threshold is None else max(threshold, EXACT * floor)
     start, tolerance = np.zeros(len(data.x)), 1e-10
-    if (stride := len(data.count) // _WARM_START_ROWS) >= 8:
-        sample = jax.tree.map(lambda part: part[..., ::stride][..., :_WARM_START_ROWS], data)
+    if len(data.count) >= 8 * _WARM_START_ROWS:
+        rows = some_rows(len(data.count), _WARM_START_ROWS)
+        sample = jax.tree.map(lambda part: np.asarray(part)[..., rows], data)
         start = np.asarray(compiled(huber, sample, start, fixed, floor, least_scale, 1e-3).parameters)
         tolerance = 1e-7  # scales, which is far below the standard errors
     found = jax.device_get(compiled(huber, data, start, fixed, floor, least_scale, tolerance))

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 
 from jaxrbf.robust.losses import LOSSES, TUKEY
 from jaxrbf.runtime.backends import Array, backend
-from jaxrbf.smooth.tables import Places
+from jaxrbf.smooth.tables import Places, class_of
 
 LOGS = np.linspace(-9, 13, 45)  # of the means at which moments are tabulated
 # Of the links about the typical one, to keep every estimate finite: under a robust loss, and the classical.
@@ -169,11 +169,10 @@ class Family(Parameters):
         )
 
     def corrections(self, link: Float[Array, "rows"]) -> Moments:
-        ops = backend(link)
         if self.nodes == 1:
             return Moments(*self.moments[:, 0])
         place = ((link - float(LOGS[0])) / float(LOGS[1] - LOGS[0])).clip(0, self.nodes - 1.001)
-        node = place.astype(ops.INDEX)
+        node = class_of(place, self.nodes)
         return Moments(*Places(node[None], (place - node.astype(place.dtype))[None]).of_one(self.moments))
 
     def at(self, scale: Float[Array, ""]) -> Self:

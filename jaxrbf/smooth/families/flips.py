@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.tables import class_of
 
 _CAUTIOUS, _MANY = 2.5, 2500  # k for few rows, and the rows at which it is halfway to 1
 _BINS, _WIDEST = 72, 9.0  # of the links
@@ -42,7 +43,7 @@ def flipped(link: Array, flips: Array, order: Array) -> tuple[Array, Array, Arra
 
 def binned(link: Float[Array, "rows"], y: Array, count: Array) -> Float[Array, "3 bins"]:
     ops, link = backend(link), link.clip(-_WIDEST, _WIDEST)
-    label = ((link / _WIDEST + 1) * (_BINS / 2 - 0.01)).astype(ops.INDEX)
+    label = class_of((link / _WIDEST + 1) * (_BINS / 2), _BINS)
     return ops.bin_sums(label, [count, count * y, count * link], _BINS)
 
 

@@ -20,6 +20,6 @@ def inflation(
         ranks = np.empty(len(count))
         for other, (rows, value) in enumerate(zip(*order, strict=True)):
             ranks[rows] = value
-            follows = own.lag(ranks - np.average(ranks, weights=count), count)[0].item()
+            follows = own.lag(ranks - np.average(ranks, weights=count), count).correlation.item()
             shared[other] = max(shared[other], correlation[term] * (1 if other == term else follows))
     return correlation, (1 + shared) / (1 - shared)

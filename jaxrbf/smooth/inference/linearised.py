@@ -1,11 +1,13 @@
 """A fit as a weighted linear model, in a basis and with a penalty that allow for a rougher truth."""
 
 from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from pandas import DataFrame
 from pandas.util import hash_pandas_object
 
@@ -19,6 +21,7 @@ from jaxrbf.smooth.grids import Grid
 from jaxrbf.smooth.inference.sums import Weighed, row_sums, weighed
 from jaxrbf.smooth.joint import Joint, Patch, with_constant
 from jaxrbf.smooth.sample import place
+from jaxrbf.smooth.system import Normal
 from jaxrbf.smooth.tables import Basis
 from jaxrbf.smooth.terms import Terms, terms_of
 from jaxrbf.smooth.terms.gridded import Gridded
@@ -26,6 +29,16 @@ from jaxrbf.smooth.terms.gridded import Gridded
 _RIDGE = 1e-10  # where rows say nothing about a function, its band is wide and not undefined
 _MANY = 1e9  # degrees of freedom, for a variance that is known
 _CHOSEN = 1.4  # a curve's degrees of freedom count this much, for its smoothness was chosen to fit
+
+
+class Reduced(NamedTuple):
+    """The equations of the dense coefficients, with the levels eliminated."""
+
+    gram: Float[np.ndarray, "dense dense"]
+    inverse: Float[np.ndarray, "dense dense"]  # with the penalty
+    target: Float[np.ndarray, "dense"]
+    meat: Float[np.ndarray, "dense dense"]  # the covariance of the scores
+    prior: Float[np.ndarray, "dense"]  # what the penalty, read as a prior, adds to their variances
 
 
 class Linearised:
@@ -59,11 +72,14 @@ class Linearised:
         if self.fit.family is not None and self.fit.family.is_known(self.loss):
             self.variance, self.residual_df = 1.0, _MANY
         self.excess = sums.meat.gram[0, 0] / weight  # of a row's variance over what its weight implies
-        self.penalty = sums.information * (self.joint.penalty / self.curvature + _RIDGE)
+        self.penalty = self.penalty_for(sums.information)
         self.floor = (
             1e3 * _RIDGE * self.variance * sums.meat.gram[0, 0]
         )  # a score with less variance is rounding
         self.target = sums.normal.target + sums.score / self.curvature
+
+    def penalty_for(self, information: float) -> Float[np.ndarray, "size"]:
+        return information * (self.joint.penalty / self.curvature + _RIDGE)
 
     def weighed(self, part: slice) -> Weighed:
         own = leafwise(lambda leaf: leaf[part].astype(float), self.rows)
@@ -85,18 +101,27 @@ class Linearised:
     def loadings(self) -> np.ndarray:
         return self.absorbed.solve(self.sums.normal.cross)
 
-    def reduced(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The dense coefficients' Gram matrix, meat and target, with the levels eliminated."""
+    def about(self, normal: Normal, meat: Normal) -> "Linearised":
+        """The same model about another fit, with these normal equations of its working response."""
+        other = copy(self)
+        for cached in ("absorbed", "loadings"):
+            vars(other).pop(cached, None)
+        other.sums = self.sums._replace(normal=normal, meat=meat, information=normal.gram[0, 0])
+        other.target, other.penalty = normal.target, self.penalty_for(normal.gram[0, 0])
+        other.variance = max(self.variance, 1)  # rows that are fitted exactly say nothing of it
+        return other
+
+    def reduced(self) -> "Reduced":
         normal, meat, size = self.sums.normal, self.sums.meat, self.joint.dense
-        if meat.levels is None:
-            return normal.gram, meat.gram, self.target
-        loadings = self.loadings
-        own = meat.levels.times(loadings) + self.excess * self.absorbed.penalty[:, None] * loadings
-        return (
-            normal.gram - self.absorbed.taken(normal.cross, loadings),
-            meat.gram - meat.cross.T @ loadings + loadings.T @ (own - meat.cross),
-            self.target[:size] - self.target[size:] @ loadings,
-        )
+        gram, scatter, target, penalty = normal.gram, meat.gram, self.target[:size], self.penalty[:size]
+        if meat.levels is not None:
+            loadings = self.loadings
+            own = meat.levels.times(loadings) + self.excess * self.absorbed.penalty[:, None] * loadings
+            gram = gram - self.absorbed.taken(normal.cross, loadings)
+            scatter = scatter - meat.cross.T @ loadings + loadings.T @ (own - meat.cross)
+            target = target - self.target[size:] @ loadings
+        inverse = np.linalg.inv(gram + np.diag(penalty))
+        return Reduced(gram, inverse, target, self.variance * scatter, self.variance * self.excess * penalty)
 
 
 def _copies(rows: Rows, repeats: float) -> np.ndarray:

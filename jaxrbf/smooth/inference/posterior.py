@@ -13,7 +13,7 @@ from jaxrbf.smooth.inference.gridded import OfLevels, OfProducts
 from jaxrbf.smooth.inference.levels import variance_ratios
 from jaxrbf.smooth.inference.linearised import Linearised
 from jaxrbf.smooth.inference.shape import DEVIATES, departure
-from jaxrbf.smooth.inference.significance import independent_squares, levels_p_value, p_value, tested
+from jaxrbf.smooth.inference.significance import p_values
 from jaxrbf.smooth.inference.uncertainty import Uncertainty, spans
 from jaxrbf.smooth.pilot import FEW_ROWS
 
@@ -25,19 +25,10 @@ _BIAS_FACTOR = 2.5  # the rougher fit restores only a part of what smoothing tak
 def infer(problem: Problem, solution: Any, u: np.ndarray) -> Uncertainty:
     """`u` is each row's residual in its own scale, or under a family a normal deviate with its chance."""
     model, u = Linearised(problem, solution), u.clip(-1e6, 1e6)
-    terms, basis, rows, sums, variance = (
-        model.terms,
-        model.joint.basis,
-        model.rows,
-        model.sums,
-        model.variance,
-    )
-    gram, meat, target = model.reduced()
-    size, owner = len(gram), np.r_[-1, basis.owner[1:]]
-    columns, penalty = spans(owner), model.penalty[:size]
-    inverse = np.linalg.inv(gram + np.diag(penalty))
-    widening, noisy_levels = _noisy_levels(model, u, gram, columns)
-    meat, prior = variance * (meat + noisy_levels * model.excess), variance * penalty * model.excess
+    terms, basis, rows, sums, system = model.terms, model.joint.basis, model.rows, model.sums, model.reduced()
+    size, owner = len(system.gram), np.r_[-1, basis.owner[1:]]
+    widening, noisy_levels = _noisy_levels(model, u, system.gram, spans(owner))
+    system = system._replace(meat=system.meat + model.variance * model.excess * noisy_levels)
     correlation, inflated = np.zeros(len(terms)), np.ones(len(terms))
     family = model.fit.family
     classical, continuous = family is not None and model.loss == "squared", family is None or family.step == 0
@@ -48,32 +39,15 @@ def infer(problem: Problem, solution: Any, u: np.ndarray) -> Uncertainty:
             else u * LOSSES[model.loss].weight(u, model.fit.tuning)
         )
         correlation, inflated = inflation(rows.x, psi, rows.count, terms.ordered_only(solution.edf, len(u)))
-    estimate, loose = inverse @ target, np.linalg.solve(gram + np.diag(_LOOSENING * penalty), target)
+    loose = np.linalg.solve(system.gram + np.diag(_LOOSENING * model.penalty[:size]), system.target)
 
-    p_values, factors = np.ones(len(terms)), np.r_[inflated.max(), inflated[owner[1:]]]
-    tests = {
-        j: (np.arange(size)[span], term.tested)
-        for j, (span, term) in enumerate(zip(columns, terms, strict=True))
-    }
-    for (j, _), patch, span, grid in model.gridded():
+    factors = np.r_[inflated.max(), inflated[owner[1:]]]
+    for (j, _), patch, _, grid in model.gridded():
         if patch.sides:
             inflated[j] = inflated[grid.sides].max()
             factors = np.r_[factors, np.full(patch.size, inflated[j])]
-            order, unit = tested(patch)
-            tests[j] = span.start + order, unit
-        else:
-            del tests[j]
-            p_values[j] = levels_p_value(model, span)
-    for j, (own, unit) in tests.items():
-        # The term's score, and its covariance, once all other terms have been fitted.
-        precision = np.linalg.inv(inverse[np.ix_(own, own)])
-        adjusted, others = inverse[:, own] @ precision, prior.copy()
-        others[own] = 0
-        spread = inflated[j] * adjusted.T @ (meat @ adjusted + others[:, None] * adjusted)
-        floor, df = model.floor, model.residual_df / inflated[j]
-        p_values[j] = p_value(independent_squares(precision @ estimate[own], spread, floor), df, unit)
 
-    means, doubts = _of_grids(model, size)
+    (means, doubts), inverse = _of_grids(model, size), system.inverse.copy()
     inverse[0] += means @ inverse  # centring the terms moves their means into the intercept
     inverse *= np.sqrt(factors)[:, None]
     own = np.r_[0, sums.means[1 : len(owner)] / sums.means[0]]
@@ -83,12 +57,12 @@ def infer(problem: Problem, solution: Any, u: np.ndarray) -> Uncertainty:
         nodes=model.table.nodes,
         functions=centred.functions.T,
         owner=owner,
-        covariance=inverse @ (meat + np.diag(prior)) @ inverse.T,
+        covariance=inverse @ (system.meat + np.diag(system.prior)) @ inverse.T,
         bias=_BIAS_FACTOR
         * np.abs(centred.tables(loose[: len(owner)], len(terms)) - model.fit.curves)
         * is_smooth,
         scale=model.scale,
-        p_values=p_values,
+        p_values=p_values(model, system, spans(owner), inflated),
         residual_df=np.asarray(model.residual_df),
         correlation=correlation,
         departure=departure(u, rows.count, rows.count / rows.prob, model.residual_df)

@@ -3,18 +3,60 @@
 A Wald test of the fitted curve would reject too often, because its smoothness was chosen to fit. So the
 scores of the term's 1, 2, 4, 8 and 16 smoothest functions are tested, whatever was chosen, and these
 dependent tests are joined by Liu and Xie's (2020) Cauchy combination.
+
+The scores are taken about the fit, or about the null model where labels or counts are nearly separated.
 """
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import fdtrc
 
-from jaxrbf.smooth.inference.linearised import Linearised
+from jaxrbf.smooth.inference.linearised import Linearised, Reduced
+from jaxrbf.smooth.inference.null_model import ABSENT, NullModels
 from jaxrbf.smooth.joint import Patch
 
 _SIZES = np.array([1, 2, 4, 8, 16])
 _MOST = 600  # functions of an interaction
-_ABSENT = 1e6  # a penalty of this many times the information leaves nothing of an effect
+_BEYOND_DOUBT = 1e-12  # a p-value that no other test need lower
+
+
+def p_values(model: Linearised, system: Reduced, spans: list[slice], inflated: np.ndarray) -> np.ndarray:
+    """`spans` are the curves' coefficients, and `inflated` the factors on the terms' variances."""
+    patches = {j: (patch, span) for (j, _), patch, span, _ in model.gridded()}
+
+    def test(j: int, about: Linearised, system: Reduced, deviance: float) -> float:
+        """No sum of squares may exceed the `deviance`, as one event in a rare level would make it."""
+        patch, span = patches.get(j, (None, spans[j]))
+        most = deviance / (about.variance * about.excess * inflated[j] + 1e-300)
+        if patch is None:
+            order, unit = np.arange(span.stop - span.start), model.terms[j].tested
+        elif patch.sides:
+            order, unit = tested(patch)
+        else:
+            return _levels_p_value(about, span, most)
+        score, covariance = _adjusted_score(system, span.start + order)
+        squares = independent_squares(score, inflated[j] * covariance, model.floor)
+        return p_value(squares, model.residual_df / inflated[j], unit, most)
+
+    values = np.array([test(j, model, system, np.inf) for j in range(len(spans))])
+    doubtful = np.flatnonzero(values > _BEYOND_DOUBT)
+    if model.fit.family is not None and model.fit.family.separates and len(doubtful):
+        nulls = NullModels(model)
+        for j in doubtful.tolist():
+            if deviance := nulls.understated_deviance(j):
+                null = nulls.without(patches[j][1] if j in patches else spans[j])
+                values[j] = test(j, null, null.reduced(), deviance)
+    return values
+
+
+def _adjusted_score(system: Reduced, own: Int[np.ndarray, "tested"]) -> tuple[np.ndarray, np.ndarray]:
+    """These coefficients' score, and its covariance, once all others have been fitted."""
+    adjusted, others = (
+        system.inverse[:, own] @ np.linalg.inv(system.inverse[np.ix_(own, own)]),
+        system.prior.copy(),
+    )
+    others[own] = 0
+    return system.target @ adjusted, adjusted.T @ (system.meat @ adjusted + others[:, None] * adjusted)
 
 
 def tested(patch: Patch) -> tuple[Int[np.ndarray, "tested"], int]:
@@ -41,18 +83,22 @@ def independent_squares(
     return np.array(squares)
 
 
-def p_value(squares: Float[np.ndarray, "columns"], residual_df: float, unit: int) -> float:
+def p_value(
+    squares: Float[np.ndarray, "columns"], residual_df: float, unit: int, most: float = np.inf
+) -> float:
     """The functions are tested in multiples of `unit`, or if that is 0 all together."""
     if not len(squares):
         return 1.0
     sizes = np.unique(np.minimum(unit * _SIZES if unit else len(squares), len(squares)))
-    each = np.clip(fdtrc(sizes, residual_df, np.cumsum(squares)[sizes - 1] / sizes), 1e-300, 1 - 1e-9)
+    each = np.clip(
+        fdtrc(sizes, residual_df, np.minimum(np.cumsum(squares)[sizes - 1], most) / sizes), 1e-300, 1 - 1e-9
+    )
     return float(np.arctan2(1, np.mean(1 / np.tan(np.pi * each))) / np.pi)
 
 
-def levels_p_value(model: Linearised, span: slice) -> float:
+def _levels_p_value(model: Linearised, span: slice, most: float) -> float:
     """The F test of the levels' scores, once all other terms have been fitted."""
-    penalty, absent = model.penalty.copy(), _ABSENT * model.sums.information
+    penalty, absent = model.penalty.copy(), ABSENT * model.sums.information
     penalty[span] = absent
     system = model.sums.normal.solver(penalty)
     absorbed, own = system.absorbed, slice(span.start - len(system.inverse), span.stop - len(system.inverse))
@@ -63,4 +109,4 @@ def levels_p_value(model: Linearised, span: slice) -> float:
     if freedom < 0.5:
         return 1.0
     square = (score**2 / information).sum() / (model.variance * model.excess)
-    return float(fdtrc(freedom, model.residual_df, square / freedom))
+    return float(fdtrc(freedom, model.residual_df, min(square, most) / freedom))

@@ -111,7 +111,7 @@ class Curve(Term):
             powers[:, 0] + passed.sum(axis=(1, 2)) / _STRETCHES, (axis.distinct - 1).astype(wave.dtype)
         )
 
-    def stiff(self, axis: Axis, density: Density, count: Array, terms: int) -> Functions:
+    def stiff(self, axis: Axis, density: Density, count: Array, terms: Array) -> Functions:
         """The excess would meet a few rows beyond a gap wherever they lie, so for them it is left out."""
         xp, freedom = backend(density).xp, count / (_ROWS_PER_FUNCTION * terms)
         ends = xp.minimum(

@@ -121,7 +121,7 @@ class Term(ABC):
         """The likeliest shape, and by how much it lowers -2 log likelihood."""
         return now, 0 * now.share
 
-    def stiff(self, axis: Axis, density: Density, count: Array, terms: int) -> Functions:
+    def stiff(self, axis: Axis, density: Density, count: Array, terms: Array) -> Functions:
         """A few functions for the start of a fit of so many rows and terms."""
         return self.functions(axis, self.given(axis.width), density)
 

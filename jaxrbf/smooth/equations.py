@@ -153,8 +153,9 @@ def basis_of(
 
 
 def patches_of(sample: Sample, terms: Terms) -> tuple[Patch, ...]:
+    """A pilot has all the rows of a rare cell, so its first penalties are as weak as those of all rows."""
     grids = zip(terms.gridded, sample.grids, strict=True)
-    return tuple(term.patch(grid.mass, sample.count) for (_, term), grid in grids)
+    return tuple(term.patch(grid.mass, sample.total) for (_, term), grid in grids)
 
 
 class Equations(NamedTuple):

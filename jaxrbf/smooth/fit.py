@@ -13,9 +13,7 @@ from jaxrbf.smooth.curves import Curves, Tabulated
 from jaxrbf.smooth.derivatives import differentiable
 from jaxrbf.smooth.descent import ROUGH, Descent, State
 from jaxrbf.smooth.families import FAMILIES
-from jaxrbf.smooth.families.binomial import Binomial
 from jaxrbf.smooth.families.family import Family
-from jaxrbf.smooth.families.flips import binned, likeliest
 from jaxrbf.smooth.far_rows import far_rows_agree, without_far_rows
 from jaxrbf.smooth.grids import bin_all
 from jaxrbf.smooth.pilot import draw, pilot_size, start_size
@@ -24,7 +22,7 @@ from jaxrbf.smooth.sample import Block, Frame, Layout, Sample, gather, lay_out, 
 from jaxrbf.smooth.start import start
 from jaxrbf.smooth.terms import Terms, terms_of
 from jaxrbf.smooth.terms.monotone import in_order
-from jaxrbf.smooth.weighing import Tables, Weighing, total, weigh
+from jaxrbf.smooth.wrong_labels import with_flips
 
 
 class _Attempt(NamedTuple):
@@ -39,20 +37,17 @@ def solve(
     """With a precision for `on_device`, a caller in NumPy has JAX compile its passes over all the rows."""
     ops, terms, loss = backend(rows.y), terms_of(settings), settings.loss
     layout = lay_out(rows, terms, loss != "squared", FAMILIES.get(settings.family))
-    axes, frame, sampled = layout.axes, Frame.of(layout, layout.axes.nodes), pilot_size(len(rows.y), terms)
+    axes, size = layout.axes, pilot_size(len(rows.y), terms)
     share = None if bandwidth is None else bandwidth / axes.width[:, 0]
     controls = controls._replace(scale=None if controls.scale is None else controls.scale / layout.spread)
-    many = sampled < len(rows.y)
-    blocks = (
-        place_all(rows, Frame.of(layout, axes.nodes[:, :1]), terms) if many else [place(rows, frame, terms)]
-    )
+    frame, many = Frame.of(layout, axes.nodes), size < len(rows.y)
+    unwarped = frame._replace(nodes=axes.nodes[:, :1])
+    blocks = place_all(rows, unwarped, terms) if many else [place(rows, frame, terms)]
     repeats = copies(blocks, axes.distinct, layout.response.step)
-    if (family := layout.response.family) is not None:
-        layout = layout._replace(response=layout.response._replace(family=family.with_fewer_rows(repeats)))
     _in_observations(blocks, repeats)
-    starters, early = None, controls
+    layout, starters, early = layout.with_fewer_rows(ops.constant(repeats)), None, controls
     if many:
-        pilot = place(draw(rows, blocks, layout, terms, sampled), frame, terms)
+        pilot = place(draw(rows, blocks, layout, terms, size), frame, terms)
         early = controls._replace(tol=ops.xp.maximum(controls.tol, ROUGH))
     else:
         pilot = blocks.pop()
@@ -171,7 +166,8 @@ def _solution(
         trusted=trusted,
         patches=state.round.equations.joint.patches,
         flat=state.round.equations.plan.balance.flat,
-        family=fit.family and _finished(fit.family, sample, state.fit, loss),
+        family=fit.family
+        and with_flips(fit.family._replace(absurd=0 * fit.family.absurd), sample, state.fit, loss),
         repeats=repeats,
         narrowest=state.round.coarse,
         grows=state.round.grows,
@@ -187,28 +183,6 @@ def _solution(
         n_iter=state.steps,
         converged=state.converged,
     )
-
-
-def _finished(family: Family, sample: Sample, fit: Tables, loss: str) -> Family:
-    """Labels are searched for wrong ones, unless the fit is classical."""
-    ops, family = backend(sample.count), family._replace(absurd=0 * family.absurd)
-    if not isinstance(family, Binomial) or loss == "squared":
-        return family
-    sample, fit, none = ops.constant((sample, fit, (family.flips, family.order)))
-
-    def estimated() -> tuple[Array, ...]:
-        pilot = None if sample.blocks else weigh(sample.pilot, fit, loss)
-        return tuple(
-            own.astype(none[0].dtype) for own in likeliest(total(sample, pilot, fit, loss, _by_link))
-        )
-
-    flips, order = ops.cond(family.binary, estimated, lambda: none)
-    return family._replace(flips=flips, order=order)
-
-
-def _by_link(rows: Weighing, fit: Tables, loss: str) -> Array:
-    observed: Any = rows.block.observed
-    return binned(rows.more.link, observed.y, rows.block.count)
 
 
 def _reach(nodes: Array, supported: Array, terms: Terms, family: Family | None) -> Float[Array, "2 terms"]:

@@ -41,6 +41,13 @@ class Layout(NamedTuple):
     limit: Float[Array, ""]  # of standard y, and of a far row's place: beyond it, sums would lose the rest
     response: Response
     grids: tuple[Grid, ...]  # blank
+    total: Float[Array, ""]  # of the counts
+
+    def with_fewer_rows(self, factor: Float[Array, ""]) -> "Layout":
+        """For counts that overstate the rows by this factor."""
+        if (family := self.response.family) is not None:
+            family = family._replace(nudge=factor * family.nudge, absurd=factor * family.absurd)
+        return self._replace(total=self.total / factor, response=self.response._replace(family=family))
 
 
 class Block(NamedTuple):
@@ -80,6 +87,7 @@ class Sample(NamedTuple):
     count: Float[Array, ""]  # type: ignore[assignment]
     response: Response
     grids: tuple[Grid, ...]  # with their masses
+    total: Float[Array, ""]  # the count of all the rows, even while only a pilot is fitted
 
 
 def lay_out(rows: Rows, terms: Terms, robust: bool, family: type[Family] | None) -> Layout:
@@ -107,7 +115,7 @@ def lay_out(rows: Rows, terms: Terms, robust: bool, family: type[Family] | None)
     units = _units(of_y, y, count, robust)
     if family is not None:
         units = _link_units(rows, terms, family, units[0], robust)
-    return Layout(axes, stranded, *units, tuple(starmap(grid, terms.gridded)))
+    return Layout(axes, stranded, *units, tuple(starmap(grid, terms.gridded)), count.sum())
 
 
 def _linked(rows: Rows, terms: Terms, family: type[Family] | None) -> Float[Array, "rows"]:
@@ -208,7 +216,9 @@ def gather(blocks: list[Block], pilot: Block, axes: Axis, layout: Layout) -> Sam
     masses, count, gridded = over_blocks(_masses, blocks or [pilot], blanks, nodes=axes.nodes.shape[-1])
     total = masses[0, 0].sum()
     grids = tuple(grid._replace(mass=own / total) for grid, own in zip(layout.grids, gridded, strict=True))
-    return Sample(blocks, pilot, axes, masses.swapaxes(0, 1) / total, count, layout.response, grids)
+    return Sample(
+        blocks, pilot, axes, masses.swapaxes(0, 1) / total, count, layout.response, grids, layout.total
+    )
 
 
 def _masses(block: Block, blanks: tuple[Array, ...], nodes: int) -> tuple[Array, Array, tuple[Array, ...]]:

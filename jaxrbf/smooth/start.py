@@ -41,7 +41,7 @@ def stiff_terms(sample: Sample, terms: Terms, warp: int, grids: list[int]) -> Jo
     constant = (axes.distinct < 2) & np.array([term.pivots for term in terms])
     varying = (len(terms) - constant.sum()).clip(1).astype(density.dtype)
     basis = terms.basis(lambda term, *own: term.stiff(*own, sample.count, varying), axes, density)
-    patches = (terms.gridded[k][1].patch(sample.grids[k].mass, sample.count, stiff=True) for k in grids)
+    patches = (terms.gridded[k][1].patch(sample.grids[k].mass, sample.total, stiff=True) for k in grids)
     return Joint(with_constant(basis), tuple(patches))
 
 

@@ -100,9 +100,6 @@ class Family(Parameters):
             moments,
         )
 
-    def with_fewer_rows(self, factor: Float[Array, ""]) -> Self:
-        return self._replace(nudge=factor * self.nudge, absurd=factor * self.absurd)
-
     @property
     def reported(self) -> Float[Array, ""]:
         """The dispersion, in its usual terms."""

@@ -14,8 +14,10 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import jaxrbf
 from jaxrbf import AdditiveRegressor
+from jaxrbf.additive.checks import check_sample
 from jaxrbf.additive.outliers import beyond_whiskers
-from jaxrbf.data.sample import column_limits
+from jaxrbf.data.options import Options
+from jaxrbf.data.sample import column_limits, read_sample
 from tests import mixed_terms
 from tests.mixed_terms import FORMULA, NOISE, SHIFTED, table
 
@@ -195,10 +197,12 @@ class TestWeights:
         )
         assert list(model.feature_names_in_) == ["a", "b"]
 
-    def test_shares_are_pointed_out(self, xy):
-        with pytest.warns(UserWarning) as caught:  # noqa: PT030
-            AdditiveRegressor().fit(*xy, np.full(200, 1 / 200))
-        assert "sum to 1, but they count rows" in str(caught[0].message)
+    def test_shares_are_pointed_out_where_their_unit_matters(self, xy):
+        shares = np.full(200, 1 / 200)
+        with warnings.catch_warnings(action="error"):
+            AdditiveRegressor().fit(*xy, shares)
+        with pytest.warns(UserWarning, match="sum to 1, but under method='rbf' they count rows"):
+            check_sample(read_sample(*xy, None, shares, None), Options("rbf"))
 
 
 class TestRefusals:

@@ -15,18 +15,18 @@ from jaxrbf.smooth.tables import shifted
 _LEVEL = 0.01  # the chance of taking independent errors for correlated
 _LADDER = np.linspace(0.01, 0.98, 98, dtype=np.float32)
 _TRIFLE = 0.1
+_TIED = 5  # a greater mass at one x is that of many rows, and no guide to the weights
 _LEAST_VARIANCE = 0.3  # of psi: half of what normal errors give under Tukey's loss
 _HINT_LEVEL = 0.05  # the chance of sorting many rows for nothing
 
 
 class Lag(NamedTuple):
-    """Along each term."""
+    """Of the means at each x, along each term."""
 
     correlation: Float[Array, "terms"]  # of neighbours
     variance: Float[Array, "terms"]
-    product: Float[
-        Array, "terms"
-    ]  # of neighbours, as a root mean square: the variance, if they are independent
+    product: Float[Array, "terms"]  # of neighbours, as a root mean square: their variance, if independent
+    share: Float[Array, "terms"]  # of one row's variance, that a mean of independent rows has
     distinct: Float[Array, "terms"]
 
 
@@ -45,24 +45,31 @@ class Order(NamedTuple):
         new = (key != shifted(key)) & (np.arange(len(count)) > 0)
         return cls(rows, new.cumsum(axis=1) + np.arange(0, new.size, len(count))[:, None])
 
-    def lag(self, values: Float[Array, "rows"], count: Float[Array, "rows"]) -> "Lag":
-        """Of values with mean 0. Equal x have the sum of theirs, scaled to the variance of one."""
-        ops = backend(count)
-        parts = [ops.take(part, self.rows) for part in (count * values, count)]
+    def lag(self, values: Float[Array, "rows"], mass: Float[Array, "rows"]) -> Lag:
+        """Of values with weighted mean 0. Weights may go by the label, so each sign keeps its mean weight."""
+        ops = backend(mass)
+        xp, parts = ops.xp, [ops.take(part, self.rows) for part in (mass * values, mass)]
         total, rows = ops.bin_sums(self.value, parts, self.value.size).reshape(2, len(self.rows), -1)
-        filled, rows = (rows > 0).astype(total.dtype), ops.xp.where(rows > 0, rows, 1)
-        scaled = total / ops.xp.minimum(rows, ops.xp.sqrt(rows))  # a fraction of a count is still one row
-        neighbours = scaled * shifted(scaled)
-        parts = [neighbours, neighbours**2, filled * shifted(filled), scaled**2, filled]
-        products, squared_products, pairs, squares, distinct = ops.xp.stack(parts).sum(axis=2)
+        filled, above = (rows > 0).astype(total.dtype), total > 0
+
+        def mean_mass(among: Array) -> Array:
+            own = (xp.minimum(rows, _TIED) * among).sum(axis=1, keepdims=True)
+            return own / ((filled * among).sum(axis=1, keepdims=True) + 1e-9)
+
+        by_side = xp.where(above, mean_mass(above), mean_mass(~above)) / (mean_mass(filled) + 1e-30)
+        means = total / xp.where(rows > 0, rows, 1) * by_side
+        neighbours = means * shifted(means)
+        parts = [neighbours, neighbours**2, filled * shifted(filled), means**2, filled / rows.clip(1), filled]
+        products, squared_products, pairs, squares, shares, distinct = xp.stack(parts).sum(axis=2)
         variance, pairs = squares / (distinct + 1e-9) + 1e-15, pairs + 1e-6
-        return Lag(products / pairs / variance, variance, ops.xp.sqrt(squared_products / pairs), distinct)
+        spread = xp.sqrt(squared_products / pairs)
+        return Lag(products / pairs / variance, variance, spread, shares / (distinct + 1e-9), distinct)
 
 
 def estimate(
     order: Order,
     psi: Array,
-    count: Array,
+    mass: Array,
     freedom: Float[Array, "terms"],
     known: Bool[Array, "terms"],
     caution: float,
@@ -74,13 +81,14 @@ def estimate(
     counts as missing.
 
     `psi` is in scales. Residuals of rare events are mostly small and alike, and a few are large. So the test
-    takes the variance of neighbours' products from the largest of what is seen and what the model implies.
+    takes the spread of neighbours' products from the largest of what is seen and what the model implies.
     """
-    xp, count = backend(psi).xp, count * (psi != 0)
-    seen, own, product, distinct = order.lag(psi, count)
-    implied = xp.maximum(count @ psi**2 / (count.sum() + 1e-9), _LEAST_VARIANCE)
-    reliable = own / xp.maximum(xp.maximum(own, product), implied)
+    xp, mass = backend(psi).xp, mass * (psi != 0)
+    lag = order.lag(psi, mass)
+    seen, distinct = lag.correlation, lag.distinct
     rho, share = _LADDER.astype(psi.dtype), xp.minimum((1 + freedom) / (distinct + 1), 0.99)[:, None]
+    implied = xp.maximum(mass @ psi**2 / (mass.sum() + 1e-9), _LEAST_VARIANCE) * lag.share * (1 - share[:, 0])
+    reliable = lag.variance / xp.maximum(xp.maximum(lag.variance, lag.product), implied)
     variance = 1 - 2 / np.pi * xp.arctan((1 + rho) / (1 - rho) * xp.tan(np.pi / 2 * share))
     left = (1 + rho**2 - (1 - rho**2) * (1 - share) / variance) / (2 * rho)
     excess = (seen[:, None] - left) / xp.sqrt((1 - share) * (1 - left**2) / (distinct[:, None] + 1))

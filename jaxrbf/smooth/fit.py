@@ -17,7 +17,7 @@ from jaxrbf.smooth.families.family import Family
 from jaxrbf.smooth.far_rows import far_rows_agree, without_far_rows
 from jaxrbf.smooth.grids import bin_all
 from jaxrbf.smooth.pilot import draw, pilot_size, start_size
-from jaxrbf.smooth.repeats import copies
+from jaxrbf.smooth.repeats import copies, of_prob
 from jaxrbf.smooth.sample import Block, Frame, Layout, Sample, gather, lay_out, place, place_all, under
 from jaxrbf.smooth.start import start
 from jaxrbf.smooth.terms import Terms, terms_of
@@ -44,7 +44,8 @@ def solve(
     unwarped = frame._replace(nodes=axes.nodes[:, :1])
     blocks = place_all(rows, unwarped, terms) if many else [place(rows, frame, terms)]
     repeats = copies(blocks, axes.distinct, layout.response.step)
-    _in_observations(blocks, repeats)
+    unit = ops.constant(repeats * of_prob(rows))
+    _in_observations(blocks, repeats, unit)
     layout, starters, early = layout.with_fewer_rows(ops.constant(repeats)), None, controls
     if many:
         pilot = place(draw(rows, blocks, layout, terms, size), frame, terms)
@@ -62,7 +63,7 @@ def solve(
             if ops.xp is not np or warp.any():
                 blocks.clear()
                 blocks = place_all(rows, Frame.of(layout, axes.nodes), terms)
-                _in_observations(blocks, repeats)
+                _in_observations(blocks, repeats, unit)
         if any(term.pivots for term in terms):
             blocks = [without_far_rows(block, trusted) for block in blocks]
         pilot = sample.pilot._replace(places=leafwise(lambda leaf: leaf[None], pilot.under(warp)))
@@ -73,9 +74,8 @@ def solve(
     return _solution(state, sample, layout, trusted, repeats, share, controls, terms, loss)
 
 
-def _in_observations(blocks: list[Block], repeats: Float[Array, ""]) -> None:
-    """Make the counts, and the masses, add up to the independent observations that the rows are worth."""
-    unit = repeats * sum(block.mass.sum() for block in blocks) / sum(block.count.sum() for block in blocks)
+def _in_observations(blocks: list[Block], repeats: Float[Array, ""], unit: Float[Array, ""]) -> None:
+    """Make the counts, and the masses, add up to the independent observations that they are worth."""
     for index, block in enumerate(blocks):  # one by one, so that no second copy is in memory
         blocks[index] = block._replace(count=block.count / repeats, mass=block.mass / unit)
 

@@ -7,6 +7,7 @@ survey weights or class weights. Taking copies for evidence would make the curve
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxrbf.data.problem import Rows
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.sample import Block
 from jaxrbf.smooth.tables import shifted
@@ -25,6 +26,12 @@ def copies(blocks: list[Block], distinct: Int[Array, "terms"], step: Array) -> F
     of_weights = count @ count / count.sum()
     plain = (distinct.max() == count.sum()) & (count * (count - 1) == 0).all()  # which spares a sort
     return ops.cond(~plain, lambda: _design_effect(blocks, count, of_weights, step), lambda: of_weights)
+
+
+def of_prob(rows: Rows) -> Float[Array, ""]:
+    """The factor by which the masses overstate the counts, in the same sense."""
+    mass = rows.count / rows.prob
+    return mass @ (1 / rows.prob) / mass.sum()
 
 
 def _design_effect(blocks: list[Block], count: Array, of_weights: Array, step: Array) -> Float[Array, ""]:

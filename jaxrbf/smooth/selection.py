@@ -66,13 +66,13 @@ def correlations_of(sample: Sample, terms: Terms, loss: str) -> Callable[..., Fl
     def correlations(rows: Weighing, fit: Tables, sums: Survey, now: Equations) -> Array:
         known, freedom = now.plan.correlation > 0, terms.ordered_only(now.freedom, sample.count)
         if few is not None:
-            return estimate(few, rows.psi, pilot.count, freedom, known, _CAUTION)
+            return estimate(few, rows.psi, pilot.mass, freedom, known, _CAUTION)
 
         def sorting() -> Array:
-            along, psi, count = (
+            along, psi, mass = (
                 ops.xp.concatenate(p, axis=-1) for p in total(sample, rows, fit, loss, _listed)
             )
-            return estimate(Order.of(along, count), psi, count, freedom, known, _CAUTION).astype(
+            return estimate(Order.of(along, mass), psi, mass, freedom, known, _CAUTION).astype(
                 fit.scale.dtype
             )
 
@@ -83,7 +83,7 @@ def correlations_of(sample: Sample, terms: Terms, loss: str) -> Callable[..., Fl
 
 def _listed(rows: Weighing, fit: Tables, loss: str) -> tuple[list[Array], ...]:
     """Adding up the blocks' lists joins them."""
-    return tuple([part] for part in (rows.places.along(fit.curves.shape[1]), rows.psi, rows.block.count))
+    return tuple([part] for part in (rows.places.along(fit.curves.shape[1]), rows.psi, rows.block.mass))
 
 
 def evidence_of(

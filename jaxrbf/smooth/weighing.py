@@ -61,6 +61,7 @@ class Weighing(NamedTuple):
 
     @property
     def psi(self) -> Float[Array, "rows"]:
+        """In scales."""
         return self.weight * self.judged
 
     @property

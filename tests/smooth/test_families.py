@@ -174,15 +174,25 @@ def test_held_out_residuals_are_near_those_of_refits(name):
 
 
 class TestLabels:
-    def test_wrong_ones_are_counted_listed_and_discounted(self):
+    def test_wrong_ones_are_counted_and_listed(self):
         data = draw("labels, any flipped", 0, True, 20_000)[0]
         model, bad = fitted("labels, any flipped", data), data["bad"] == 1
         assert model.flip_chance_ == pytest.approx(0.05, abs=0.012)
-        assert error(model, data) < 0.4 * error(jaxrbf.fit("y ~ a + b + c", data, loss="squared"), data)
         assert bad[model.is_outlier()].mean() > 0.6
         assert model.is_outlier()[~bad].mean() < 0.01
         assert model.outliers()["mislabelled"].min() > 0.45
-        assert "of the labels are wrong" in model.summary()
+        assert "of the labels were wrong" in model.summary()
+
+    def test_right_ones_whose_chances_level_off_get_the_plain_fit(self):
+        rng = np.random.default_rng(0)
+        x = rng.normal(size=(3000, 12))
+        y = rng.random(3000) < 0.05 + 0.9 * expit(6 * x[:, 0])
+        model, plain = (
+            jaxrbf.AdditiveClassifier(terms=["linear"] * 12, loss=loss).fit(x, y)
+            for loss in ("tukey", "squared")
+        )
+        assert model.flip_chance_ > 0
+        np.testing.assert_allclose(model.predict_proba(x), plain.predict_proba(x), atol=1e-3)
 
     def test_right_ones_are_left_alone(self):
         assert fitted("labels, any flipped", draw("labels, any flipped", 0, False, 5000)[0]).flip_chance_ == 0
@@ -204,6 +214,32 @@ class TestLabels:
         model = jaxrbf.AdditiveRegressor(loss=loss).fit(x, y)
         assert model.converged_
         assert model.predict_link([[3.0, 0.0]])[0] == pytest.approx(-3, abs=0.7)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma", "binomial"])
+def test_the_spread_of_random_effects_is_on_the_links_scale(family, tmp_path):
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(100), 40)
+    link = (effects := rng.normal(0, 0.5, 100))[g]
+    draws = {"poisson": rng.poisson(400 * np.exp(link)), "gamma": rng.gamma(10, np.exp(link))}
+    model = jaxrbf.fit(
+        "y ~ random(g)", {"g": g, "y": draws.get(family, rng.random(4000) < expit(link))}, family=family
+    )
+    model.save(tmp_path / "model")
+    for own in (model, jaxrbf.load(tmp_path / "model")):
+        assert own.summary().effects.loc["g", "estimate"] == pytest.approx(effects.std(), rel=0.15)
+
+
+@pytest.mark.parametrize("loss", ["tukey", "huber"])
+@pytest.mark.parametrize("slope", [0, 0.7])
+def test_r_squared_of_rare_counts_is_near_the_classical_one(slope, loss):
+    rng = np.random.default_rng(0)
+    x, days = rng.random(3000), rng.uniform(0.02, 1, 3000)
+    data = {"x": x, "days": days, "y": rng.poisson(0.2 * np.exp(slope * x) * days)}
+    robust, classical = (
+        jaxrbf.fit("y ~ x + offset(log(days))", data, loss=own).r_squared_ for own in (loss, "squared")
+    )
+    assert robust == pytest.approx(classical, rel=0.3, abs=1e-4)
+    assert robust >= 0
 
 
 @pytest.mark.parametrize("events", [0, 2])

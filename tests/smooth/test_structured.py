@@ -8,6 +8,7 @@ from scipy import optimize, stats
 
 import jaxrbf
 from experiments.term_designs import DESIGNS, NOISE, draw
+from jaxrbf.runtime import in_numpy
 
 
 def fit(name, data, **parameters):
@@ -277,3 +278,24 @@ class TestArrays:
         by_bandwidth, by_y = both(0.3, y)[1]
         above, below = (both(0.3 + own, y + own * change)[0] for own in (step, -step))
         np.testing.assert_allclose(by_bandwidth + by_y @ change, (above - below) / (2 * step), rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_crossed_random_factors_beside_a_factor(seed):
+    rng = np.random.default_rng(seed)
+    g, h = rng.integers(20, size=600), rng.integers(40, size=600)
+    truth = 3 * rng.normal(size=20)[g] + 3 * rng.normal(size=40)[h]
+    data = {"f": rng.choice(list("abcd"), 600), "g": g, "h": h, "y": truth + rng.normal(size=600)}
+    assert np.std(jaxrbf.fit("y ~ f + random(g) + random(h)", data).fitted_ - truth) < 0.42
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "binomial"])
+@pytest.mark.parametrize("operation", ["inverse", "cholesky"])
+def test_a_numerical_failure_ends_the_fit_and_does_not_blame_the_data(operation, family, monkeypatch):
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr(in_numpy, operation, lambda matrix: np.nan * matrix)
+    with (
+        np.errstate(invalid="ignore"),
+        pytest.raises(FloatingPointError, match="after 1 sweeps"),
+    ):
+        jaxrbf.fit("y ~ x", {"x": rng.random(100), "y": np.arange(100) % 2}, family=family)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 from pandas import DataFrame
 from pandas.util import hash_pandas_object
+from scipy.special import expit
 
 from jaxrbf.data.inputs import Problem
 from jaxrbf.data.problem import Rows
@@ -52,7 +53,9 @@ class Linearised:
         self.fit = tables_of(solution, self.terms, float(problem.controls.tuning))
         self._frame, repeats = frame_of(solution, 1e100), solution.curves.repeats
         self.rows = problem.rows._replace(count=problem.rows.count / repeats)
-        self._copies = _copies(problem.rows, float(repeats))
+        self._copies, self._by_label = _copies(problem.rows, float(repeats)), None
+        if self.fit.family is not None and self.fit.family.binary:
+            self._by_label = _by_label(self.rows, self._copies)
         basis, patches = (
             _loose_basis(self.terms, solution),
             zip(self.terms.gridded, self._curves.patches, strict=True),
@@ -85,7 +88,14 @@ class Linearised:
         own = leafwise(lambda leaf: leaf[part].astype(float), self.rows)
         with np.errstate(over="ignore"):
             block = without_far_rows(place(own, self._frame, self.terms), self._curves.trusted)
-            return weighed(block, self._copies[part] / own.prob, self.fit, self.loss)
+            rows = weighed(block, self._copies[part] / own.prob, self.fit, self.loss)
+        if self._by_label is None:
+            return rows
+        # Weights may go by the label, as class weights do. A row's variance is then that of either label.
+        (no, yes), chance = self._by_label, expit(rows.rows.more.link)
+        return rows._replace(
+            excess=rows.excess * ((1 - chance) * yes + chance * no) / np.where(own.y > 0, yes, no)
+        )
 
     def gridded(self) -> Iterator[tuple[tuple[int, Gridded], Patch, slice, Grid]]:
         """Each term that has a grid, with its coefficients' places."""
@@ -136,6 +146,13 @@ def _copies(rows: Rows, repeats: float) -> np.ndarray:
         if np.isclose(np.average(own, weights=rows.count), repeats, rtol=0.01, atol=0):
             return own / repeats
     return np.ones(len(rows.y))
+
+
+def _by_label(rows: Rows, copies: np.ndarray) -> np.ndarray | None:
+    """The mean excess variance of the rows with each label, if they differ."""
+    mass, label = rows.count / rows.prob, (rows.y > 0).astype(np.intp)
+    excess, total = (np.bincount(label, own, 2) for own in (mass * copies / rows.prob, mass))
+    return excess / total if total.all() and not np.allclose(excess, total) else None
 
 
 def _loose_basis(terms: Terms, solution: Any) -> Basis:

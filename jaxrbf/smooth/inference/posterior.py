@@ -16,6 +16,7 @@ from jaxrbf.smooth.inference.shape import DEVIATES, departure
 from jaxrbf.smooth.inference.significance import p_values
 from jaxrbf.smooth.inference.uncertainty import Uncertainty, spans
 from jaxrbf.smooth.pilot import FEW_ROWS
+from jaxrbf.smooth.repeats import of_prob
 
 _LOOSENING = 0.01  # of the penalty, for a rougher fit that shows the bias
 _BIAS_FACTOR = 2.5  # the rougher fit restores only a part of what smoothing takes off a corner
@@ -38,7 +39,8 @@ def infer(problem: Problem, solution: Any, u: np.ndarray) -> Uncertainty:
             if family
             else u * LOSSES[model.loss].weight(u, model.fit.tuning)
         )
-        correlation, inflated = inflation(rows.x, psi, rows.count, terms.ordered_only(solution.edf, len(u)))
+        mass = rows.count / rows.prob / of_prob(rows)
+        correlation, inflated = inflation(rows.x, psi, mass, terms.ordered_only(solution.edf, len(u)))
     loose = np.linalg.solve(system.gram + np.diag(_LOOSENING * model.penalty[:size]), system.target)
 
     factors = np.r_[inflated.max(), inflated[owner[1:]]]

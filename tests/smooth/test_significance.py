@@ -1,0 +1,47 @@
+"""Tests keep their power under separation, and their size where there is nothing to find."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from scipy.stats import chi2_contingency
+
+import jaxrbf
+
+
+def p_value(formula, data, **keywords):
+    return jaxrbf.fit(formula, data, **keywords).summary().terms["p_value"].iloc[-1]
+
+
+@pytest.mark.parametrize("loss", ["tukey", "squared"])
+@pytest.mark.parametrize("events", [(0, 15), (1, 14), (0, 8)])
+def test_two_groups_of_labels_get_pearsons_test(events, loss):
+    y = np.concatenate([np.arange(15) < own for own in events])
+    expected = chi2_contingency([events, [15 - own for own in events]], correction=False).pvalue
+    found = p_value("y ~ g", {"g": np.repeat(["a", "b"], 15), "y": y}, loss=loss)
+    assert found == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial", "binomial"])
+@pytest.mark.parametrize("terms", ["z + factor(g)", "z + x", "z + random(g)"])
+def test_a_level_or_a_stretch_with_no_events_is_significant(terms, family):
+    rng = np.random.default_rng(0)
+    x, z = rng.random((2, 120))
+    y = (rng.poisson(5, 120) if family != "binomial" else 1) * (x > 0.5)
+    assert p_value(f"y ~ {terms}", {"x": x, "z": z, "g": (4 * x).astype(int), "y": y}, family=family) < 1e-8
+
+
+@pytest.mark.filterwarnings("ignore:.*only one row")
+def test_an_event_in_a_rare_level_is_not_overrated():
+    g, y = np.r_[np.zeros(500, int), 1, np.full(40, 2)], np.r_[np.arange(500) < 25, 1, np.zeros(40)]
+    assert p_value("y ~ factor(g)", {"g": g, "y": y}) > 0.002  # Pearson's test gives 0.00002
+
+
+@pytest.mark.filterwarnings("ignore:.*far from all others")
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_rare_events_along_a_covariate_that_is_mostly_0_are_not_correlated(family):
+    def correlated(rng):
+        x, z = rng.random(600), np.where(rng.random(600) < 0.05, rng.lognormal(6, 2, 600), 0)
+        y = 1 * (rng.random(600) < expit(2 * x - 4))
+        return "Errors" in jaxrbf.fit("y ~ x + z", {"x": x, "z": z, "y": y}, family=family).summary().lines
+
+    assert sum(map(correlated, map(np.random.default_rng, range(20)))) <= 1

@@ -1,0 +1,102 @@
+"""Weights in any unit, and copies of rows, are no evidence. The frequencies of a counted table are."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import jaxrbf
+
+KINDS = {
+    "labels": {"family": "binomial"},
+    "classical counts": {"family": "poisson", "loss": "squared"},
+    "counts": {"family": "poisson"},
+    "numbers": {"family": "gaussian"},
+}
+
+
+def table(kind, rows=600, discrete=False, seed=0):
+    rng = np.random.default_rng(seed)
+    x, z = (rng.integers(size, size=rows) / size for size in ((30, 3) if discrete else (10**9, 10**9)))
+    link = 2 * np.sin(6 * x) + z - 0.5
+    draws = {"labels": 1 * (rng.random(rows) < expit(link)), "numbers": link + rng.normal(size=rows)}
+    return pd.DataFrame({"x": x, "z": z, "y": draws.get(kind, rng.poisson(np.exp(link)))})
+
+
+def fit(data, kind="labels", **keywords):
+    return jaxrbf.fit("y ~ x + z", data, **KINDS[kind], **keywords)
+
+
+def assert_same(model, expected, data, tolerance=1e-5):
+    np.testing.assert_allclose(model.bands(data[:50]), expected.bands(data[:50]), atol=tolerance)
+
+
+@pytest.mark.parametrize("discrete", [False, True], ids=["continuous", "discrete"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_unit_of_survey_weights_changes_nothing(kind, discrete):
+    data = table(kind, discrete=discrete)
+    whole = np.random.default_rng(1).integers(500, 1500, len(data))
+    expected = fit(data, kind, sample_weight=whole / 999.5)
+    for weights in (whole, whole / whole.sum()):
+        model = fit(data, kind, sample_weight=weights)
+        assert_same(model, expected, data)
+        assert model.r_squared_ == pytest.approx(expected.r_squared_, rel=1e-4)
+    assert_same(fit(data, kind, prob=5 / whole), fit(data, kind, prob=500 / whole), data)
+
+
+@pytest.mark.parametrize("discrete", [False, True], ids=["continuous", "discrete"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_constant_weight_or_a_join_changes_nothing(kind, discrete):
+    data = table(kind, discrete=discrete)
+    expected = fit(data, kind)
+    assert_same(fit(data, kind, sample_weight=np.full(len(data), 10)), expected, data)
+    assert_same(fit(pd.concat([data] * 4), kind), expected, data, tolerance=0.01)
+
+
+def test_copies_that_fill_a_subsample_are_no_evidence():
+    data = table("labels", rows=200)
+    np.testing.assert_allclose(fit(pd.concat([data] * 50)).predict(data), fit(data).predict(data), atol=0.05)
+
+
+@pytest.mark.parametrize("discrete", [False, True], ids=["continuous", "discrete"])
+@pytest.mark.parametrize("rate", [0.01, 0.05])
+def test_class_weights_do_not_make_curves_follow_the_noise(rate, discrete):
+    data = table("labels", rows=1500, discrete=discrete)
+    data["y"] = 1 * (np.random.default_rng(1).random(len(data)) < rate)
+    model = fit(data, sample_weight=np.where(data["y"], 50, 1))
+    assert model.edf_.sum() < 5
+    assert model.summary().terms["p_value"].min() > 0.01
+
+
+@pytest.mark.parametrize("rows", [600, 30_000], ids=["sparse", "full"])
+@pytest.mark.parametrize("kind", ["labels", "classical counts"])
+def test_a_counted_table_is_worth_all_its_rows(kind, rows):
+    data = table(kind, rows, discrete=True)
+    data["unused"] = np.random.default_rng(1).integers(2, size=rows)
+    expected = jaxrbf.fit("y ~ linear(x) + linear(z)", data, **KINDS[kind]).summary().effects
+    for columns in (["x", "z", "y"], ["x", "z", "unused", "y"]):
+        counted = data.value_counts(columns).reset_index()
+        model = jaxrbf.fit("y ~ linear(x) + linear(z)", counted, sample_weight="count", **KINDS[kind])
+        np.testing.assert_allclose(model.summary().effects["std_error"], expected["std_error"], rtol=1e-3)
+
+
+def test_a_dose_of_0_with_no_events_is_not_taken_for_copies():
+    rng = np.random.default_rng(0)
+    dose = rng.random(1000) * (rng.random(1000) > 0.15)
+    y = rng.random(1000) < dose
+    model = jaxrbf.fit("y ~ linear(dose)", {"dose": dose, "y": y}, loss="squared")
+    design, chance = np.c_[np.ones(1000), dose], model.fitted_
+    covariance = np.linalg.inv(design.T * chance * (1 - chance) @ design)
+    assert model.summary().effects["std_error"].item() == pytest.approx(covariance[1, 1] ** 0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize("how", ["weights", "prob", "copies"])
+def test_class_weights_do_not_pass_for_correlated_errors(how):
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 3000))
+    data = pd.DataFrame({"x": x, "z": z, "y": 1 * (rng.random(3000) < expit(1.2 * x - 4.6))})
+    weights = np.where(data["y"], 50, 1)
+    keywords = {"weights": {"sample_weight": weights}, "prob": {"prob": 1 / weights}, "copies": {}}[how]
+    model = fit(data.loc[data.index.repeat(weights)] if how == "copies" else data, **keywords)
+    assert "Errors" not in model.summary().lines
+    assert np.std(model.predict_link(data) - 1.2 * x) < 0.5

@@ -44,7 +44,7 @@ def p_values(model: Linearised, system: Reduced, spans: list[slice], inflated: n
         nulls = NullModels(model)
         for j in doubtful.tolist():
             if deviance := nulls.understated_deviance(j):
-                null = nulls.without(patches[j][1] if j in patches else spans[j])
+                null = nulls.without(j, patches[j][1] if j in patches else spans[j])
                 values[j] = test(j, null, null.reduced(), deviance)
     return values
 

@@ -14,14 +14,14 @@ from jaxrbf.data.options import Options
 
 
 class AdditiveClassifier(ClassifierMixin, AdditiveModel):
-    """The log of the odds of the second class = intercept + one curve per column, with some labels wrong.
+    """The log of the odds of the second class = intercept + one curve per column.
 
     The parameters are `AdditiveRegressor`'s, and so are the attributes and methods, besides these.
 
     Attributes
     ----------
     classes_ : The two labels, in order.
-    flip_chance_ : The chance that a label is wrong. `outliers()` lists those that probably are.
+    flip_chance_ : The floor under either label's chance, as wrong labels would make it. It changes no curve.
     """
 
     method, family, tuning, scale, noise = "smooth", "binomial", None, None, "auto"
@@ -78,7 +78,7 @@ class AdditiveClassifier(ClassifierMixin, AdditiveModel):
         return self._model.link(np.where(np.isnan(components), 0, components))
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Rows x 2: the chance of each class, if the label is right."""
+        """Rows x 2: the chance of each class."""
         link, family = self.decision_function(X), self._model.family
         assert family is not None
         return family.mean(np.c_[-link, link])

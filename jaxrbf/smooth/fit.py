@@ -46,7 +46,8 @@ def solve(
     repeats = copies(blocks, axes.distinct, layout.response.step)
     unit = ops.constant(repeats * of_prob(rows))
     _in_observations(blocks, repeats, unit)
-    layout, starters, early = layout.with_fewer_rows(ops.constant(repeats)), None, controls
+    layout = layout.worth(ops.constant(sum(block.mass.sum() for block in blocks)))
+    starters, early = None, controls
     if many:
         pilot = place(draw(rows, blocks, layout, terms, size), frame, terms)
         early = controls._replace(tol=ops.xp.maximum(controls.tol, ROUGH))

@@ -43,11 +43,11 @@ class Layout(NamedTuple):
     grids: tuple[Grid, ...]  # blank
     total: Float[Array, ""]  # of the counts
 
-    def with_fewer_rows(self, factor: Float[Array, ""]) -> "Layout":
-        """For counts that overstate the rows by this factor."""
-        if (family := self.response.family) is not None:
-            family = family._replace(nudge=factor * family.nudge, absurd=factor * family.absurd)
-        return self._replace(total=self.total / factor, response=self.response._replace(family=family))
+    def worth(self, total: Float[Array, ""]) -> "Layout":
+        """For rows that are worth so many independent observations."""
+        factor, family = self.total / total, self.response.family
+        family = family and family._replace(nudge=factor * family.nudge, absurd=factor * family.absurd)
+        return self._replace(total=total, response=self.response._replace(family=family))
 
 
 class Block(NamedTuple):

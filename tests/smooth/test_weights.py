@@ -64,7 +64,7 @@ def test_class_weights_do_not_make_curves_follow_the_noise(rate, discrete):
     data = table("labels", rows=1500, discrete=discrete)
     data["y"] = 1 * (np.random.default_rng(1).random(len(data)) < rate)
     model = fit(data, sample_weight=np.where(data["y"], 50, 1))
-    assert model.edf_.sum() < 5
+    assert model.edf_.sum() < 8  # as frequencies they would give hundreds
     assert model.summary().terms["p_value"].min() > 0.01
 
 
@@ -99,4 +99,4 @@ def test_class_weights_do_not_pass_for_correlated_errors(how):
     keywords = {"weights": {"sample_weight": weights}, "prob": {"prob": 1 / weights}, "copies": {}}[how]
     model = fit(data.loc[data.index.repeat(weights)] if how == "copies" else data, **keywords)
     assert "Errors" not in model.summary().lines
-    assert np.std(model.predict_link(data) - 1.2 * x) < 0.5
+    assert np.polyfit(x, model.predict_link(data), 1)[0] == pytest.approx(1.2, rel=0.4)

@@ -73,6 +73,7 @@ def estimate(
     freedom: Float[Array, "terms"],
     known: Bool[Array, "terms"],
     caution: float,
+    linked: bool,
 ) -> Float[Array, "terms"]:
     """The correlation along each term, or 0 where it is not `known` to be there and could be chance.
 
@@ -81,13 +82,18 @@ def estimate(
     counts as missing.
 
     `psi` is in scales. Residuals of rare events are mostly small and alike, and a few are large. So the test
-    takes the spread of neighbours' products from the largest of what is seen and what the model implies.
+    takes the spread of neighbours' products from the largest of what is seen and what the model implies,
+    if it is `linked` to a family.
     """
     xp, mass = backend(psi).xp, mass * (psi != 0)
     lag = order.lag(psi, mass)
     seen, distinct = lag.correlation, lag.distinct
     rho, share = _LADDER.astype(psi.dtype), xp.minimum((1 + freedom) / (distinct + 1), 0.99)[:, None]
-    implied = xp.maximum(mass @ psi**2 / (mass.sum() + 1e-9), _LEAST_VARIANCE) * lag.share * (1 - share[:, 0])
+    implied = (
+        xp.maximum(mass @ psi**2 / (mass.sum() + 1e-9), _LEAST_VARIANCE * linked)
+        * lag.share
+        * (1 - share[:, 0])
+    )
     reliable = lag.variance / xp.maximum(xp.maximum(lag.variance, lag.product), implied)
     variance = 1 - 2 / np.pi * xp.arctan((1 + rho) / (1 - rho) * xp.tan(np.pi / 2 * share))
     left = (1 + rho**2 - (1 - rho**2) * (1 - share) / variance) / (2 * rho)

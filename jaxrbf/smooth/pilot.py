@@ -64,12 +64,15 @@ def _sampled(rows: Rows, importance: Float[Array, "rows"], size: int, seed: int)
     return own._replace(count=used, prob=prob * (used @ (1 / prob) / used.sum()))
 
 
-def _uniform(like: Float[Array, "rows"], seed: int) -> Float[Array, "rows"]:
-    """Random numbers that are the same in NumPy and JAX: MurmurHash3's mixing of the rows' numbers."""
-    bits = backend(like).xp.arange(len(like), dtype="uint32") + np.uint32(seed << 30)
+def _uniform(chance: Float[Array, "rows"], seed: int) -> Float[Array, "rows"]:
+    """Random numbers that are the same in NumPy and JAX: MurmurHash3's mixing of the rows' numbers.
+
+    Rows with no chance get no number, so that a weight of 0 is a row removed.
+    """
+    bits = (chance > 0).cumsum(dtype="uint32") + np.uint32(seed << 30)
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         bits = (bits ^ (bits >> shift)) * np.uint32(factor)
-    return (bits ^ (bits >> 16)).astype(like.dtype) / 2.0**32
+    return (bits ^ (bits >> 16)).astype(chance.dtype) / 2.0**32
 
 
 def _rarity(blocks: list[Block], nodes: int) -> Float[Array, "rows"]:

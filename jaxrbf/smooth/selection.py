@@ -61,18 +61,19 @@ def survey(rows: Weighing, fit: Tables, loss: str, tied: Array) -> Survey:
 def correlations_of(sample: Sample, terms: Terms, loss: str) -> Callable[..., Float[Array, "terms"]]:
     """A function that estimates the errors' correlations. Few rows are sorted once, and many only at need."""
     ops, pilot = backend(sample.count), sample.pilot
+    linked = sample.response.family is not None
     few = None if sample.blocks else Order.of(pilot.under(0).along(terms.nodes), pilot.count)
 
     def correlations(rows: Weighing, fit: Tables, sums: Survey, now: Equations) -> Array:
         known, freedom = now.plan.correlation > 0, terms.ordered_only(now.freedom, sample.count)
         if few is not None:
-            return estimate(few, rows.psi, pilot.mass, freedom, known, _CAUTION)
+            return estimate(few, rows.psi, pilot.mass, freedom, known, _CAUTION, linked)
 
         def sorting() -> Array:
             along, psi, mass = (
                 ops.xp.concatenate(p, axis=-1) for p in total(sample, rows, fit, loss, _listed)
             )
-            return estimate(Order.of(along, mass), psi, mass, freedom, known, _CAUTION).astype(
+            return estimate(Order.of(along, mass), psi, mass, freedom, known, _CAUTION, linked).astype(
                 fit.scale.dtype
             )
 

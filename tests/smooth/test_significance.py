@@ -30,10 +30,16 @@ def test_a_level_or_a_stretch_with_no_events_is_significant(terms, family):
     assert p_value(f"y ~ {terms}", {"x": x, "z": z, "g": (4 * x).astype(int), "y": y}, family=family) < 1e-8
 
 
-@pytest.mark.filterwarnings("ignore:.*only one row")
-def test_an_event_in_a_rare_level_is_not_overrated():
-    g, y = np.r_[np.zeros(500, int), 1, np.full(40, 2)], np.r_[np.arange(500) < 25, 1, np.zeros(40)]
-    assert p_value("y ~ factor(g)", {"g": g, "y": y}) > 0.002  # Pearson's test gives 0.00002
+@pytest.mark.parametrize("events", [1, 2])
+def test_an_event_in_a_rare_level_gets_the_likelihood_ratio_test(events):
+    expected = chi2_contingency([[events, 5 - events], [0, 500]], False, "log-likelihood").pvalue
+    found = p_value("y ~ factor(g)", {"g": np.arange(505) < 5, "y": np.arange(505) < events})
+    assert found == pytest.approx(expected, rel=0.15)  # Pearson's gives under 1e-20
+
+
+def test_covariates_that_separate_the_labels_together_are_significant():
+    x, z = np.random.default_rng(1).random((2, 100))
+    assert p_value("y ~ linear(x) + linear(z)", {"x": x, "z": z, "y": x + z > 1}) < 1e-9
 
 
 @pytest.mark.filterwarnings("ignore:.*far from all others")

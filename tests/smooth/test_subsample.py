@@ -50,6 +50,6 @@ def test_the_fit_is_that_of_all_rows(design, monkeypatch):
 
 
 def test_numpy_and_jax_draw_the_same_rows():
-    drawn = pilot._uniform(np.zeros(ROWS, np.float32), 1)
+    drawn = pilot._uniform(np.ones(ROWS, np.float32), 1)
     np.testing.assert_array_equal(jax.jit(lambda like: pilot._uniform(like, 1))(drawn), drawn)
     assert abs(drawn.reshape(-1, 20).mean(axis=0) - 0.5).max() < 0.03

@@ -100,3 +100,32 @@ def test_class_weights_do_not_pass_for_correlated_errors(how):
     model = fit(data.loc[data.index.repeat(weights)] if how == "copies" else data, **keywords)
     assert "Errors" not in model.summary().lines
     assert np.polyfit(x, model.predict_link(data), 1)[0] == pytest.approx(1.2, rel=0.4)
+
+
+def design_effect(model):
+    return model._training.solution.curves.repeats
+
+
+@pytest.mark.parametrize("terms", ["a", "a + b", "a + b + c"])
+@pytest.mark.parametrize("link", [-5, -2, 0])
+def test_a_table_with_empty_cells_is_counted_whichever_columns_are_used(link, terms):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({name: rng.geometric(0.5, 30_000).clip(1, 6) for name in "abcd"})
+    data["y"] = 1 * (rng.random(30_000) < expit(link + 0.2 * data["b"]))
+    counted = data.value_counts().reset_index()
+    assert design_effect(jaxrbf.fit(f"y ~ {terms}", counted, sample_weight="count")) == 1
+
+
+def test_labels_that_a_full_grid_all_but_fixes_are_no_copies():
+    rng = np.random.default_rng(0)
+    dose = rng.integers(100, size=2000)
+    y = rng.random(2000) < expit(dose - 49.5)
+    assert design_effect(jaxrbf.fit("y ~ linear(dose)", {"dose": dose, "y": y})) == 1
+
+
+@pytest.mark.parametrize("values", [[1, 50], [1, 2, 3, 4, 5]])
+def test_whole_weights_on_a_fine_grid_are_no_frequencies(values):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.integers(60, size=1200), "z": rng.integers(40, size=1200)})
+    data["y"], weights = 1 * (rng.random(1200) < expit(data["x"] / 30 - 1)), rng.choice(values, 1200)
+    assert_same(fit(data, sample_weight=weights), fit(data, sample_weight=weights / 3), data)

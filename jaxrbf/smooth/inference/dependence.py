@@ -7,14 +7,17 @@ from jaxrbf.smooth.correlation import Order, estimate
 
 
 def inflation(
-    x: Float[np.ndarray, "rows terms"], psi: np.ndarray, mass: np.ndarray, edf: np.ndarray
+    x: Float[np.ndarray, "rows terms"], psi: np.ndarray, mass: np.ndarray, edf: np.ndarray, linked: bool
 ) -> tuple[Float[np.ndarray, "terms"], Float[np.ndarray, "terms"]]:
     """The errors' correlation along each term, and the factor on each term's variance.
 
     By Bartlett's (1935) formula, a covariate pays as far as it follows itself in the errors' order.
     """
     order = Order.of(x.T, mass)
-    correlation, shared = estimate(order, psi, mass, edf, np.zeros(len(edf), bool), 0), np.zeros(len(edf))
+    correlation, shared = (
+        estimate(order, psi, mass, edf, np.zeros(len(edf), bool), 0, linked),
+        np.zeros(len(edf)),
+    )
     for term in np.flatnonzero(correlation):
         own = Order(order.rows[term : term + 1], order.value[term : term + 1] - order.value[term, 0])
         ranks = np.empty(len(mass))

@@ -111,14 +111,14 @@ class Linearised:
     def loadings(self) -> np.ndarray:
         return self.absorbed.solve(self.sums.normal.cross)
 
-    def about(self, normal: Normal, meat: Normal) -> "Linearised":
+    def about(self, normal: Normal, meat: Normal, variance: float) -> "Linearised":
         """The same model about another fit, with these normal equations of its working response."""
         other = copy(self)
         for cached in ("absorbed", "loadings"):
             vars(other).pop(cached, None)
         other.sums = self.sums._replace(normal=normal, meat=meat, information=normal.gram[0, 0])
         other.target, other.penalty = normal.target, self.penalty_for(normal.gram[0, 0])
-        other.variance = max(self.variance, 1)  # rows that are fitted exactly say nothing of it
+        other.variance = variance
         return other
 
     def reduced(self) -> "Reduced":

@@ -4,6 +4,7 @@ Rows lose their information as their mean nears 0 or 1. So at the fit itself, th
 significant it may seem (Hauck and Donner 1977). Without the term they have it back.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from jaxrbf.smooth.system import Design
 
 ABSENT = 1e6  # a penalty of this many times the information leaves nothing of an effect
 _UNDERSTATED = 1.25  # the deviance over its quadratic approximation, from which that will not do
-_STEPS, _SMALL = 25, 0.05  # a step that gains less deviance than this is the last
+_STEPS, _SMALL = 25, 0.1  # a step that gains less deviance than this is the last
 
 
 class NullModels:
@@ -27,43 +28,72 @@ class NullModels:
         self._observed: Any = self._rows.block.observed
         self._least = self._deviance(self._rows.fitted)
 
-    def understated_deviance(self, term: int) -> float:
-        """What the term's removal adds with all else held, if Wald's test takes it for far less; or 0."""
-        effect = self._effect(term)
-        added = self._deviance(self._rows.fitted - effect) - self._least
-        return added if added > 1 + _UNDERSTATED * self._information @ effect**2 else 0
+    def without(self, term: int, span: slice) -> tuple[Linearised, float] | None:
+        """The model about the fit without the term, and a bound on the deviance that this adds.
 
-    def without(self, term: int, span: slice) -> Linearised:
-        """About the fit that lacks the term's coefficients, which reweighted least squares finds."""
-        model, family, observed, mass = self._model, self._family, self._observed, self._mass
-        places, cells = self._rows.places, self._rows.block.cells
-        normal_of = Design(model.joint, places, cells).normal
-        typical = family.linked(np.average(observed.y, weights=mass), 1e6)
-        constant = np.full(len(mass), typical - np.average(observed.offset, weights=mass))
-        fitted = min(constant, self._rows.fitted - self._effect(term), key=self._deviance)
-        for _ in range(_STEPS):
-            link = fitted + observed.offset
-            _, working, variance = family.judge(observed, link)
-            precision = 1 / variance + family.prior(fitted)
-            normal = normal_of(mass * precision, (fitted + working) / (variance * precision))
-            penalty = model.penalty_for(normal.gram[0, 0])
-            penalty[span] = ABSENT * normal.gram[0, 0]
+        The bound is that of the other terms' sum, shifted and stretched. The result is None if that is about
+        what Wald's test takes it for.
+        """
+        model, rows, effect = self._model, self._rows, self._effect(term)
+        others = np.c_[np.ones(len(effect)), rows.fitted - effect]
+
+        def stretched(weight: np.ndarray, values: np.ndarray) -> np.ndarray:
+            weighted = others.T * weight
+            return others @ np.linalg.lstsq(weighted @ others, weighted @ values, rcond=1e-12)[0]
+
+        fitted = stretched(self._information, rows.fitted)
+        expected = 1 + _UNDERSTATED * self._information @ (rows.fitted - fitted) ** 2
+        if self._deviance(fitted) - self._least < expected:
+            return None
+        typical = self._family.linked(np.average(self._observed.y, weights=self._mass), 1e6)
+        constant = np.full(len(effect), typical - np.average(self._observed.offset, weights=self._mass))
+        fitted = self._reweighted(stretched, min(constant, fitted, key=self._deviance))
+        if (added := self._deviance(fitted) - self._least) < expected:
+            return None
+        design = Design(model.joint, rows.places, rows.block.cells)
+
+        def refitted(weight: np.ndarray, values: np.ndarray) -> np.ndarray:
+            normal, penalty = design.normal(weight, values), model.penalty_for(weight.sum())
+            penalty[span] = ABSENT * weight.sum()
             curves, grids = model.joint.tables(normal.solver(penalty).solve(normal.target), len(model.terms))
-            change = read_all(cells, grids, places.read(curves)) - fitted
-            if mass * precision @ change**2 < _SMALL:
+            return read_all(rows.block.cells, grids, rows.places.read(curves))
+
+        return self._about(design, self._reweighted(refitted, fitted)), added
+
+    def _about(self, design: Design, fitted: Float[np.ndarray, "rows"]) -> Linearised:
+        """A dispersion that must be estimated is the null model's, since the fit's leaves out its zeros."""
+        weight, values = self._working(fitted)
+        normal, variance = design.normal(weight, values), 1.0
+        if not self._family.is_known(self._model.loss) or self._family.dispersion > 0:
+            variance = max(weight @ (values - fitted) ** 2 / max(self._mass.sum() - 1, 1), 1)
+        meat = normal if np.all(self._excess == 1) else design.normal(weight * self._excess, values)
+        return self._model.about(normal, meat, variance)
+
+    def _reweighted(
+        self, solve: Callable[[np.ndarray, np.ndarray], np.ndarray], fitted: np.ndarray
+    ) -> np.ndarray:
+        """Iteratively reweighted least squares. `solve` fits weights and values."""
+        for _ in range(_STEPS):
+            weight, values = self._working(fitted)
+            change = solve(weight, values) - fitted
+            fitted = fitted + change * self._family.stride(fitted + self._observed.offset, change, weight > 0)
+            if weight @ change**2 < _SMALL:
                 break
-            fitted += family.stride(link, change, mass > 0) * change
-        plain = np.all(self._excess == 1)
-        return model.about(normal, normal if plain else normal_of(mass * precision * self._excess, fitted))
+        return fitted
+
+    def _working(self, fitted: Float[np.ndarray, "rows"]) -> tuple[np.ndarray, np.ndarray]:
+        """The weights and the response, with the family's prior."""
+        _, residual, variance = self._family.judge(self._observed, fitted + self._observed.offset)
+        precision = 1 / variance + self._family.prior(fitted)
+        return self._mass * precision, (fitted + residual) / (variance * precision)
 
     def _effect(self, term: int) -> Float[np.ndarray, "rows"]:
-        """Centred where the information is."""
-        model, effect = self._model, self._rows.components[term]
         for grid, cells, table in zip(
-            model.table.grids, self._rows.block.cells, model.fit.grids, strict=True
+            self._model.table.grids, self._rows.block.cells, self._model.fit.grids, strict=True
         ):
-            effect = cells.read(table) if grid.term == term else effect
-        return effect - np.average(effect, weights=self._information)
+            if grid.term == term:
+                return cells.read(table)
+        return self._rows.components[term]
 
     def _deviance(self, fitted: Float[np.ndarray, "rows"]) -> float:
         return self._mass @ self._family.deviance(self._observed, fitted + self._observed.offset)

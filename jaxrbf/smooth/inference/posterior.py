@@ -40,7 +40,9 @@ def infer(problem: Problem, solution: Any, u: np.ndarray) -> Uncertainty:
             else u * LOSSES[model.loss].weight(u, model.fit.tuning)
         )
         mass = rows.count / rows.prob / of_prob(rows)
-        correlation, inflated = inflation(rows.x, psi, mass, terms.ordered_only(solution.edf, len(u)))
+        correlation, inflated = inflation(
+            rows.x, psi, mass, terms.ordered_only(solution.edf, len(u)), family is not None
+        )
     loose = np.linalg.solve(system.gram + np.diag(_LOOSENING * model.penalty[:size]), system.target)
 
     factors = np.r_[inflated.max(), inflated[owner[1:]]]

@@ -43,8 +43,8 @@ def p_values(model: Linearised, system: Reduced, spans: list[slice], inflated: n
     if model.fit.family is not None and model.fit.family.separates and len(doubtful):
         nulls = NullModels(model)
         for j in doubtful.tolist():
-            if deviance := nulls.understated_deviance(j):
-                null = nulls.without(j, patches[j][1] if j in patches else spans[j])
+            if found := nulls.without(j, patches[j][1] if j in patches else spans[j]):
+                null, deviance = found
                 values[j] = test(j, null, null.reduced(), deviance)
     return values
 

@@ -16,7 +16,7 @@ _LEVEL = 0.01  # the chance of taking independent errors for correlated
 _LADDER = np.linspace(0.01, 0.98, 98, dtype=np.float32)
 _TRIFLE = 0.1
 _TIED = 5  # a greater mass at one x is that of many rows, and no guide to the weights
-_LEAST_VARIANCE = 0.3  # of psi: half of what normal errors give under Tukey's loss
+_LEAST_VARIANCE = 0.3  # of psi under a family: half of what normal errors give under Tukey's loss
 _HINT_LEVEL = 0.05  # the chance of sorting many rows for nothing
 
 
@@ -89,11 +89,8 @@ def estimate(
     lag = order.lag(psi, mass)
     seen, distinct = lag.correlation, lag.distinct
     rho, share = _LADDER.astype(psi.dtype), xp.minimum((1 + freedom) / (distinct + 1), 0.99)[:, None]
-    implied = (
-        xp.maximum(mass @ psi**2 / (mass.sum() + 1e-9), _LEAST_VARIANCE * linked)
-        * lag.share
-        * (1 - share[:, 0])
-    )
+    of_a_row = xp.maximum(mass @ psi**2 / (mass.sum() + 1e-9), _LEAST_VARIANCE * linked)
+    implied = of_a_row * lag.share * (1 - share[:, 0])
     reliable = lag.variance / xp.maximum(xp.maximum(lag.variance, lag.product), implied)
     variance = 1 - 2 / np.pi * xp.arctan((1 + rho) / (1 - rho) * xp.tan(np.pi / 2 * share))
     left = (1 + rho**2 - (1 - rho**2) * (1 - share) / variance) / (2 * rho)

@@ -150,6 +150,7 @@ def _solution(
         mean = (count * table).sum() / sample.count * term.centred
         intercept += mean
         grids.append(grid._replace(values=layout.spread * (table - mean)))
+    family = fit.family and fit.family._replace(absurd=0 * fit.family.absurd)
     curves = Curves(
         table=Tabulated(
             axes.nodes,
@@ -167,8 +168,7 @@ def _solution(
         trusted=trusted,
         patches=state.round.equations.joint.patches,
         flat=state.round.equations.plan.balance.flat,
-        family=fit.family
-        and with_flips(fit.family._replace(absurd=0 * fit.family.absurd), sample, state.fit, loss),
+        family=family and with_flips(family, sample, state.fit, loss),
         repeats=repeats,
         narrowest=state.round.coarse,
         grows=state.round.grows,

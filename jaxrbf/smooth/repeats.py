@@ -52,7 +52,7 @@ def copies(blocks: list[Block], layout: Layout) -> Float[Array, ""]:
     ops = backend(blocks[0].y)
     count = ops.xp.concatenate([block.count for block in blocks])
     of_weights = count @ count / count.sum()
-    # Which spares a sort.
+    # Unweighted rows that all differ need no sort.
     plain = (layout.axes.distinct.max() == count.sum()) & (count * (count - 1) == 0).all()
     return ops.cond(~plain, lambda: _design_effect(blocks, count, of_weights, layout), lambda: of_weights)
 
@@ -67,15 +67,16 @@ def _design_effect(blocks: list[Block], count: Array, of_weights: Array, layout:
     ops = backend(count)
     xp, keys = ops.xp, ops.constant(ops.xp.concatenate(list(map(_keys, blocks)), axis=1))
     ties = _ties(keys, count, layout.response.step)
-    (same_x, same_row, _), (values_of_x, cells, _) = ties.alike, ties.values
+    (same_x, same_row, _), (values_of_x, cells, kinds) = ties.alike, ties.values
     counted = _may_be_frequencies(ties, count, keys[2])
     one = xp.where(counted & (count > 1).any(), 1, of_weights)
     repeated = xp.where(counted, ties.counts[1], ties.rows[1])
 
-    # It is no copying if x fixes y: at a few values, as when a shop is shut, or on a grid that the rows fill.
+    # It is no copying if a few values of x fix y, as when a shop is shut.
     everywhere = (same_row > _NEARLY_ALL * same_x) | (2 * (repeated > 1).sum() > cells)
-    sparse = (ties.chance < _COARSE) | (2 * values_of_x < layout.grid_size)
-    copied = ties.agree(_ODDS, one, repeated) & everywhere & sparse
+    # Nor if labels are all but separated on a grid that the rows fill, so that they must share their x.
+    separated = (kinds == 2) & (cells > values_of_x) & (2 * values_of_x >= layout.grid_size)
+    copied = ties.agree(_ODDS, one, repeated) & everywhere & ~separated
 
     least = xp.where(ties.rows[1] > 0, ties.counts[1], xp.inf).min()
     multiples = counted & (least > 1) & (cells > _MANY) & (ties.counts[1] % least == 0).all()

@@ -129,3 +129,11 @@ def test_whole_weights_on_a_fine_grid_are_no_frequencies(values):
     data = pd.DataFrame({"x": rng.integers(60, size=1200), "z": rng.integers(40, size=1200)})
     data["y"], weights = 1 * (rng.random(1200) < expit(data["x"] / 30 - 1)), rng.choice(values, 1200)
     assert_same(fit(data, sample_weight=weights), fit(data, sample_weight=weights / 3), data)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_uneven_join_of_a_daily_series_is_no_evidence(kind):
+    data = table(kind).sort_values("x").assign(x=np.arange(600))
+    times = np.random.default_rng(1).integers(1, 8, 600)
+    model = jaxrbf.fit("y ~ x", data.loc[data.index.repeat(times)], **KINDS[kind])
+    assert design_effect(model) == pytest.approx(times @ times / times.sum())

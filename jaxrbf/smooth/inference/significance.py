@@ -51,10 +51,8 @@ def p_values(model: Linearised, system: Reduced, spans: list[slice], inflated: n
 
 def _adjusted_score(system: Reduced, own: Int[np.ndarray, "tested"]) -> tuple[np.ndarray, np.ndarray]:
     """These coefficients' score, and its covariance, once all others have been fitted."""
-    adjusted, others = (
-        system.inverse[:, own] @ np.linalg.inv(system.inverse[np.ix_(own, own)]),
-        system.prior.copy(),
-    )
+    adjusted = system.inverse[:, own] @ np.linalg.inv(system.inverse[np.ix_(own, own)])
+    others = system.prior.copy()
     others[own] = 0
     return system.target @ adjusted, adjusted.T @ (system.meat @ adjusted + others[:, None] * adjusted)
 
@@ -90,9 +88,8 @@ def p_value(
     if not len(squares):
         return 1.0
     sizes = np.unique(np.minimum(unit * _SIZES if unit else len(squares), len(squares)))
-    each = np.clip(
-        fdtrc(sizes, residual_df, np.minimum(np.cumsum(squares)[sizes - 1], most) / sizes), 1e-300, 1 - 1e-9
-    )
+    sums = np.minimum(np.cumsum(squares)[sizes - 1], most)
+    each = np.clip(fdtrc(sizes, residual_df, sums / sizes), 1e-300, 1 - 1e-9)
     return float(np.arctan2(1, np.mean(1 / np.tan(np.pi * each))) / np.pi)
 
 

@@ -43,7 +43,7 @@ def solve(
     frame, many = Frame.of(layout, axes.nodes), size < len(rows.y)
     unwarped = frame._replace(nodes=axes.nodes[:, :1])
     blocks = place_all(rows, unwarped, terms) if many else [place(rows, frame, terms)]
-    repeats = copies(blocks, layout)
+    repeats = copies(blocks, layout, terms)
     unit = ops.constant(repeats * of_prob(rows))
     _in_observations(blocks, repeats, unit)
     layout = layout.worth(ops.constant(sum(block.mass.sum() for block in blocks)))

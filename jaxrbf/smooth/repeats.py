@@ -13,14 +13,18 @@ from jaxrbf.data.problem import Rows
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.sample import Block, Layout
 from jaxrbf.smooth.tables import shifted
+from jaxrbf.smooth.terms import Terms
 
 # That a pair of rows with equal x is equal in y too, over the odds that chance gives: for rows to be copies,
 # and for weights to be no frequencies.
 _ODDS, _WEIGHTED_ODDS = 30, 3
+_NEARBY = 1 / 3  # of those, over the odds that neighbours give
 _DISSENT = 14  # ordered pairs that chance would have made differ in y, for the lack of them to mean anything
 _NEARLY_ALL = 0.9
 _MANY, _COARSE = 30, 0.1  # with fewer repeated rows, a response that so many pairs share may just follow x
-_SINGLES = 0.01  # the least share of an incomplete table's rows that are counted once
+_FEW = 10  # rows, whose whole weights are frequencies whatever they are
+_STRETCHES = 8  # of a covariate's range, within which rows are neighbours
+_SMALL = 0.01  # the fewest counts of 1, and of 2, in an incomplete table, for each greater count
 
 
 class _Ties(NamedTuple):
@@ -29,6 +33,7 @@ class _Ties(NamedTuple):
     counts: Float[Array, "3 rows"]
     rows: Float[Array, "3 rows"]
     chance: Float[Array, ""]  # that two rows are equal in y
+    nearby: Float[Array, ""]  # that two neighbours are, which a strong signal makes likelier
 
     @property
     def values(self) -> Array:
@@ -44,17 +49,23 @@ class _Ties(NamedTuple):
         (same_x, same_row, _), chance, extra = self.alike, self.chance, (repeated - 1).clip(0)
         differing = odds * (same_x - same_row) + _DISSENT * one**2 / self.counts[0].sum()
         widely = (chance < _COARSE) | (extra.sum() ** 2 > _MANY * extra @ extra)
-        return widely & ((same_row - one) * (1 - chance) > chance * differing)
+        unexplained = (same_row - one) * (1 - self.nearby) >= self.nearby * _NEARBY * odds * (same_x - same_row)
+        return widely & unexplained & ((same_row - one) * (1 - chance) > chance * differing)
 
 
-def copies(blocks: list[Block], layout: Layout) -> Float[Array, ""]:
+def copies(blocks: list[Block], layout: Layout, terms: Terms) -> Float[Array, ""]:
     """Kish's (1965) design effect, by which the counts overstate the rows; or 1."""
     ops = backend(blocks[0].y)
     count = ops.xp.concatenate([block.count for block in blocks])
     of_weights = count @ count / count.sum()
     # Unweighted rows that all differ need no sort.
     plain = (layout.axes.distinct.max() == count.sum()) & (count * (count - 1) == 0).all()
-    return ops.cond(~plain, lambda: _design_effect(blocks, count, of_weights, layout), lambda: of_weights)
+
+    def of_ties() -> Float[Array, ""]:
+        keys = ops.constant(ops.xp.concatenate([_keys(block, terms) for block in blocks], axis=1))
+        return _design_effect(_ties(keys, count, layout.response.step), count, keys[2], of_weights)
+
+    return ops.cond(~plain, of_ties, lambda: of_weights)
 
 
 def of_prob(rows: Rows) -> Float[Array, ""]:
@@ -63,55 +74,59 @@ def of_prob(rows: Rows) -> Float[Array, ""]:
     return mass @ (1 / rows.prob) / mass.sum()
 
 
-def _design_effect(blocks: list[Block], count: Array, of_weights: Array, layout: Layout) -> Float[Array, ""]:
-    ops = backend(count)
-    xp, keys = ops.xp, ops.constant(ops.xp.concatenate(list(map(_keys, blocks)), axis=1))
-    ties = _ties(keys, count, layout.response.step)
-    (same_x, same_row, _), (values_of_x, cells, kinds) = ties.alike, ties.values
-    counted = _may_be_frequencies(ties, count, keys[2])
+def _design_effect(ties: _Ties, count: Array, y: Array, of_weights: Array) -> Float[Array, ""]:
+    xp, (same_x, same_row, _), cells = backend(count).xp, ties.alike, ties.values[1]
+    counted = _may_be_frequencies(ties, count, y)
     one = xp.where(counted & (count > 1).any(), 1, of_weights)
     repeated = xp.where(counted, ties.counts[1], ties.rows[1])
 
     # It is no copying if a few values of x fix y, as when a shop is shut.
     everywhere = (same_row > _NEARLY_ALL * same_x) | (2 * (repeated > 1).sum() > cells)
-    # Nor if labels are all but separated on a grid that the rows fill, so that they must share their x.
-    separated = (kinds == 2) & (cells > values_of_x) & (2 * values_of_x >= layout.grid_size)
-    copied = ties.agree(_ODDS, one, repeated) & everywhere & ~separated
+    copied = ties.agree(_ODDS, one, repeated) & everywhere
 
     least = xp.where(ties.rows[1] > 0, ties.counts[1], xp.inf).min()
     multiples = counted & (least > 1) & (cells > _MANY) & (ties.counts[1] % least == 0).all()
     return xp.where(copied, same_row, xp.where(multiples, least, one))
 
 
-def _ties(keys: Float[Array, "3 rows"], count: Float[Array, "rows"], step: Array) -> _Ties:
+def _ties(keys: Float[Array, "5 rows"], count: Float[Array, "rows"], step: Array) -> _Ties:
     ops, total = backend(count), count.sum()
     xp, (values, through) = ops.xp, ops.sort_counted(ops.xp.where(count > 0, keys, np.inf), count)
     last = values != xp.concatenate([values[:, 1:], xp.full_like(values[:, :1], xp.inf)], axis=1)
     places = xp.arange(1, len(count) + 1, dtype=count.dtype)
-    ties = _Ties(_by_value(through, last), _by_value(places, last), step)
-    same_x, same_row, same_y = ties.alike
+    counts = _by_value(through, last)
+    same_x, same_row, same_y, near, near_with_y = (counts**2).sum(axis=1) / total
     # Rows that differ in x may not overlap in y, so the least gap of y is a second guide.
-    return ties._replace(
-        chance=xp.maximum((same_y - same_row) / (total - same_x + 1e-9), xp.minimum(step, 1) / 2)
-    )
+    chance = xp.maximum((same_y - same_row) / (total - same_x + 1e-9), xp.minimum(step, 1) / 2)
+    # A few neighbours may all agree by luck, so one more is taken to differ.
+    neighbours = (last[0].sum() - last[3].sum()).astype(count.dtype)
+    nearby = (near_with_y - same_row) / (abs(near - same_x) + 1e-9) * neighbours / (neighbours + 1)
+    return _Ties(counts[:3], _by_value(places, last[:3]), chance, nearby.clip(0, 1))
 
 
 def _may_be_frequencies(ties: _Ties, count: Float[Array, "rows"], y: Float[Array, "rows"]) -> Bool[Array, ""]:
     """Whole weights are, unless there are many rows and no counting could have made them."""
-    xp, used, kinds = backend(count).xp, count > 0, ties.values[2].astype(count.dtype)
+    xp, used, (values_of_x, cells, kinds) = backend(count).xp, count > 0, ties.values.astype(count.dtype)
     rows, (at_x, in_cell, _) = ties.rows[0].sum(), (ties.rows**2).sum(axis=1)
 
     high = y > count @ y / count.sum()
     sides = xp.stack([used & high, used & ~high])
     by_class = (xp.where(sides, count, 0).max(axis=1) <= xp.where(sides, count, xp.inf).min(axis=1)).all()
     # A table lists every y equally often at each x, or else some of its cells are empty and some nearly so.
-    complete = kinds * in_cell - at_x < (kinds - 1) * rows / 2
-    no_singles = ~complete & ((count == 1).sum() < _SINGLES * rows)
+    # The bound is what a sample's chi-square falls below by a chance of about 0.1%.
+    freedom = ((kinds - 1) * values_of_x).clip(1)
+    complete = kinds * in_cell - at_x < (kinds - 1) * rows / 2 * xp.exp(-_DISSENT / freedom)
+    ones, twos, more = (count == 1).sum(), (count == 2).sum(), (count > 2).sum()
+    no_small = ~complete & (more > _FEW) & (xp.minimum(ones, twos) < _SMALL * more)
     # Its rows at one x differ in y more often than a sample's, whose weights each stand behind one y alone.
     as_sampled = at_x - in_cell <= 1.1 * (1 - ties.chance) * (at_x - rows)
     unmixed = as_sampled & ties.agree(_WEIGHTED_ODDS, 1, ties.counts[1])
 
-    sampled = (rows > _MANY) & (count > 1).any() & (by_class | no_singles | unmixed)
+    # A sample would have some equal rows, where a table lists each once.
+    listed_once = (cells == rows) & (ties.chance * (at_x - rows) > _DISSENT)
+
+    enough = rows > xp.where(cells == values_of_x, _FEW, _MANY)
+    sampled = enough & (count > 1).any() & ~listed_once & (by_class | no_small | unmixed)
     return (count == count.round()).all() & ~sampled
 
 
@@ -120,9 +135,11 @@ def _by_value(through: Float[Array, "*keys rows"], last: Bool[Array, "*keys rows
     return last * (through - shifted(backend(through).running_max(through * last)))
 
 
-def _keys(block: Block) -> Float[Array, "3 rows"]:
-    """Numbers that are equal for equal x, equal rows and equal y."""
+def _keys(block: Block, terms: Terms) -> Float[Array, "5 rows"]:
+    """Numbers that are equal for equal x, equal rows, equal y, neighbours, and neighbours with equal y."""
     (node, share), y = block.under(0), block.y.clip(-1e3, 1e3)
     mixing = np.sqrt(np.arange(len(node), dtype=share.dtype) + np.pi)[:, None]
     x = (mixing * (node.astype(share.dtype) + share.clip(-1e3, 1e3))).sum(axis=0)
-    return backend(y).xp.stack([x, x + y, y])
+    widths = np.array([1 if term.has_levels else terms.nodes // _STRETCHES for term in terms], node.dtype)
+    near = (mixing * (node // widths[:, None]).astype(share.dtype)).sum(axis=0)
+    return backend(y).xp.stack([x, x + y, y, near, near + y])

@@ -42,7 +42,6 @@ class Layout(NamedTuple):
     response: Response
     grids: tuple[Grid, ...]  # blank
     total: Float[Array, ""]  # of the counts
-    grid_size: Float[Array, ""]  # the values that x could take, with each covariate in steps of its least gap
 
     def worth(self, total: Float[Array, ""]) -> "Layout":
         """For rows that are worth so many independent observations."""
@@ -116,9 +115,7 @@ def lay_out(rows: Rows, terms: Terms, robust: bool, family: type[Family] | None)
     units = _units(of_y, y, count, robust)
     if family is not None:
         units = _link_units(rows, terms, family, units[0], robust)
-    steps = (of_x.greatest - of_x.least) / ops.xp.where(of_x.step > 0, of_x.step, 1)
-    grids = tuple(starmap(grid, terms.gridded))
-    return Layout(axes, stranded, *units, grids, count.sum(), (1 + steps).prod())
+    return Layout(axes, stranded, *units, tuple(starmap(grid, terms.gridded)), count.sum())
 
 
 def _linked(rows: Rows, terms: Terms, family: type[Family] | None) -> Float[Array, "rows"]:

@@ -22,7 +22,7 @@ _NEARBY = 1 / 3  # of those, over the odds that neighbours give
 _DISSENT = 14  # ordered pairs that chance would have made differ in y, for the lack of them to mean anything
 _NEARLY_ALL = 0.9
 _MANY, _COARSE = 30, 0.1  # with fewer repeated rows, a response that so many pairs share may just follow x
-_FEW = 10  # rows, whose whole weights are frequencies whatever they are
+_FEW = 10  # in place of `_MANY`, for a table with one y at each x
 _STRETCHES = 8  # of a covariate's range, within which rows are neighbours
 _SMALL = 0.01  # the fewest counts of 1, and of 2, in an incomplete table, for each greater count
 
@@ -47,10 +47,11 @@ class _Ties(NamedTuple):
     def agree(self, odds: float, one: Array | float, repeated: Array) -> Bool[Array, ""]:
         """Whether equal x have equal y at these odds over chance's. `one` is the count of one observation."""
         (same_x, same_row, _), chance, extra = self.alike, self.chance, (repeated - 1).clip(0)
-        differing = odds * (same_x - same_row) + _DISSENT * one**2 / self.counts[0].sum()
+        agreeing, differing = same_row - one, odds * (same_x - same_row)
         widely = (chance < _COARSE) | (extra.sum() ** 2 > _MANY * extra @ extra)
-        unexplained = (same_row - one) * (1 - self.nearby) >= self.nearby * _NEARBY * odds * (same_x - same_row)
-        return widely & unexplained & ((same_row - one) * (1 - chance) > chance * differing)
+        over_neighbours = agreeing * (1 - self.nearby) >= self.nearby * _NEARBY * differing
+        least = _DISSENT * one**2 / self.counts[0].sum()
+        return widely & over_neighbours & (agreeing * (1 - chance) > chance * (differing + least))
 
 
 def copies(blocks: list[Block], layout: Layout, terms: Terms) -> Float[Array, ""]:
@@ -105,7 +106,7 @@ def _ties(keys: Float[Array, "5 rows"], count: Float[Array, "rows"], step: Array
 
 
 def _may_be_frequencies(ties: _Ties, count: Float[Array, "rows"], y: Float[Array, "rows"]) -> Bool[Array, ""]:
-    """Whole weights are, unless there are many rows and no counting could have made them."""
+    """Whole weights are, unless there are many rows and counting would hardly have made them."""
     xp, used, (values_of_x, cells, kinds) = backend(count).xp, count > 0, ties.values.astype(count.dtype)
     rows, (at_x, in_cell, _) = ties.rows[0].sum(), (ties.rows**2).sum(axis=1)
 
@@ -121,7 +122,6 @@ def _may_be_frequencies(ties: _Ties, count: Float[Array, "rows"], y: Float[Array
     # Its rows at one x differ in y more often than a sample's, whose weights each stand behind one y alone.
     as_sampled = at_x - in_cell <= 1.1 * (1 - ties.chance) * (at_x - rows)
     unmixed = as_sampled & ties.agree(_WEIGHTED_ODDS, 1, ties.counts[1])
-
     # A sample would have some equal rows, where a table lists each once.
     listed_once = (cells == rows) & (ties.chance * (at_x - rows) > _DISSENT)
 

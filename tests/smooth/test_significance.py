@@ -51,3 +51,18 @@ def test_rare_events_along_a_covariate_that_is_mostly_0_are_not_correlated(famil
         return "Errors" in jaxrbf.fit("y ~ x + z", {"x": x, "z": z, "y": y}, family=family).summary().lines
 
     assert sum(map(correlated, map(np.random.default_rng, range(20)))) <= 1
+
+
+@pytest.mark.filterwarnings("ignore:Too few rows")
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+def test_three_zeros_differ_from_three_thousands(family):
+    assert p_value("y ~ g", {"g": list("aaabbb"), "y": [0, 0, 0, 1000, 1020, 980]}, family=family) < 1e-4
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_rare_event_with_a_heavy_weight_proves_nothing(family):
+    def found(rng):
+        data = {"x": rng.normal(size=200), "y": 1 * (rng.random(200) < 0.05)}
+        return p_value("y ~ x", data, sample_weight=rng.lognormal(size=200), family=family) < 0.01
+
+    assert sum(map(found, map(np.random.default_rng, range(60)))) <= 2

@@ -116,11 +116,12 @@ def test_a_table_with_empty_cells_is_counted_whichever_columns_are_used(link, te
     assert design_effect(jaxrbf.fit(f"y ~ {terms}", counted, sample_weight="count")) == 1
 
 
-def test_labels_that_a_full_grid_all_but_fixes_are_no_copies():
+@pytest.mark.parametrize("term", ["dose", "log(dose)"])
+def test_labels_that_a_full_grid_all_but_fixes_are_no_copies(term):
     rng = np.random.default_rng(0)
-    dose = rng.integers(100, size=2000)
-    y = rng.random(2000) < expit(dose - 49.5)
-    assert design_effect(jaxrbf.fit("y ~ linear(dose)", {"dose": dose, "y": y})) == 1
+    dose = 1 + rng.integers(100, size=2000)
+    y = rng.random(2000) < expit(dose - 50.5)
+    assert design_effect(jaxrbf.fit(f"y ~ linear({term})", {"dose": dose, "y": y})) == 1
 
 
 @pytest.mark.parametrize("values", [[1, 50], [1, 2, 3, 4, 5]])
@@ -137,3 +138,37 @@ def test_an_uneven_join_of_a_daily_series_is_no_evidence(kind):
     times = np.random.default_rng(1).integers(1, 8, 600)
     model = jaxrbf.fit("y ~ x", data.loc[data.index.repeat(times)], **KINDS[kind])
     assert design_effect(model) == pytest.approx(times @ times / times.sum())
+
+
+def test_one_label_that_differs_does_not_hide_a_join():
+    data = table("labels").assign(x=np.arange(600))
+    times = np.random.default_rng(1).integers(1, 20, 600)
+    joined = pd.concat([data.loc[data.index.repeat(times)], data[:1].assign(y=1 - data["y"][0])])
+    assert design_effect(jaxrbf.fit("y ~ x", joined)) == pytest.approx(times @ times / times.sum(), rel=0.01)
+
+
+@pytest.mark.parametrize("kind", ["a strong signal", "no events in the young"])
+def test_a_table_that_lists_each_row_once_is_counted(kind):
+    rng = np.random.default_rng(0)
+    age, sex = rng.integers((60, 2), size=(20_000, 2)).T
+    y = (
+        np.round(5 * age + rng.normal(0, 5, 20_000))
+        if "signal" in kind
+        else rng.random(20_000) < age // 45 / 5
+    )
+    counted = pd.DataFrame({"age": age, "sex": sex, "y": y}).value_counts().reset_index()
+    assert design_effect(jaxrbf.fit("y ~ age + sex", counted, sample_weight="count")) == 1
+
+
+@pytest.mark.parametrize("rows", [20, 30])
+def test_the_unit_of_the_weights_changes_nothing_in_a_small_table(rows):
+    data, weights = table("labels", rows), np.random.default_rng(1).integers(1, 6, rows)
+    assert_same(fit(data, sample_weight=100 * weights), fit(data, sample_weight=weights / 100), data)
+
+
+@pytest.mark.parametrize("values", [[1, 10], range(50, 500)], ids=["strata", "survey"])
+def test_whole_weights_on_even_labels_in_two_groups_are_no_frequencies(values):
+    for rng in map(np.random.default_rng, range(8)):
+        (group, y), weights = rng.integers(2, size=(2, 400)), rng.choice(values, 400)
+        model = jaxrbf.fit("y ~ factor(group)", {"group": group, "y": y}, sample_weight=weights)
+        assert design_effect(model) == pytest.approx(weights @ weights / weights.sum())

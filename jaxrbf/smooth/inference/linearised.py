@@ -8,17 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from pandas import DataFrame
-from pandas.util import hash_pandas_object
-from scipy.special import expit
 
 from jaxrbf.data.inputs import Problem
-from jaxrbf.data.problem import Rows
 from jaxrbf.runtime.backends import leafwise
 from jaxrbf.smooth.absorbed import Absorbed
 from jaxrbf.smooth.curves import frame_of, shape_of, tables_of, unit_of
 from jaxrbf.smooth.far_rows import without_far_rows
 from jaxrbf.smooth.grids import Grid
+from jaxrbf.smooth.inference.sampling import PerRow, discrete_excess, sampling_weights
 from jaxrbf.smooth.inference.sums import Weighed, row_sums, weighed
 from jaxrbf.smooth.joint import Joint, Patch, with_constant
 from jaxrbf.smooth.sample import place
@@ -53,9 +50,15 @@ class Linearised:
         self.fit = tables_of(solution, self.terms, float(problem.controls.tuning))
         self._frame, repeats = frame_of(solution, 1e100), solution.curves.repeats
         self.rows = problem.rows._replace(count=problem.rows.count / repeats)
-        self._copies, self._by_label = _copies(problem.rows, float(repeats)), None
-        if self.fit.family is not None and self.fit.family.binary:
-            self._by_label = _by_label(self.rows, self._copies)
+        self._excess = self._weights = sampling_weights(problem.rows, float(repeats)).astype(
+            float, copy=False
+        )
+        family: Any = self.fit.family
+        self._uneven = family is not None and family.separates and np.ptp(self._weights) > 0
+        if self._uneven:
+            rows, information, _ = self.weighed(slice(None))
+            self._chance = family.mean(rows.more.link) if family.binary else None
+            self._excess = self.excess_about(information, rows.weight * (rows.residual / rows.noise) ** 2)
         basis, patches = (
             _loose_basis(self.terms, solution),
             zip(self.terms.gridded, self._curves.patches, strict=True),
@@ -72,7 +75,7 @@ class Linearised:
         self.residual_df = max(count - 1 - float(self.edf @ np.where(is_smooth, _CHOSEN, 1)), 1)
         self.curvature = max(sums.curvature / weight, 0.3 * stiffness)
         self.variance = sums.square / weight / self.curvature**2 * count / self.residual_df
-        if self.fit.family is not None and self.fit.family.is_known(self.loss):
+        if family is not None and family.is_known(self.loss):
             self.variance, self.residual_df = 1.0, _MANY
         self.excess = sums.meat.gram[0, 0] / weight  # of a row's variance over what its weight implies
         self.penalty = self.penalty_for(sums.information)
@@ -88,14 +91,13 @@ class Linearised:
         own = leafwise(lambda leaf: leaf[part].astype(float), self.rows)
         with np.errstate(over="ignore"):
             block = without_far_rows(place(own, self._frame, self.terms), self._curves.trusted)
-            rows = weighed(block, self._copies[part] / own.prob, self.fit, self.loss)
-        if self._by_label is None:
-            return rows
-        # Weights may go by the label, as class weights do. A row's variance is then that of either label.
-        (no, yes), chance = self._by_label, expit(rows.rows.more.link)
-        return rows._replace(
-            excess=rows.excess * ((1 - chance) * yes + chance * no) / np.where(own.y > 0, yes, no)
-        )
+            return weighed(block, self._excess[part], self.fit, self.loss)
+
+    def excess_about(self, information: PerRow, squares: PerRow) -> PerRow:
+        """Of labels or counts, about any fit. `squares` are its Pearson residuals', robustly weighted."""
+        if not self._uneven:
+            return self._weights
+        return discrete_excess(self.rows, self._weights, self._chance, information, squares)
 
     def gridded(self) -> Iterator[tuple[tuple[int, Gridded], Patch, slice, Grid]]:
         """Each term that has a grid, with its coefficients' places."""
@@ -132,27 +134,6 @@ class Linearised:
             target = target - self.target[size:] @ loadings
         inverse = np.linalg.inv(gram + np.diag(penalty))
         return Reduced(gram, inverse, target, self.variance * scatter, self.variance * self.excess * penalty)
-
-
-def _copies(rows: Rows, repeats: float) -> np.ndarray:
-    """Each row's weight, with that of its copies, over the design effect."""
-    if repeats == 1:
-        return np.broadcast_to(1.0, len(rows.y))
-    hashes = hash_pandas_object(DataFrame(np.c_[rows.x, rows.y]), index=False)
-    same = np.unique(hashes, return_inverse=True)[1]
-    merged = np.bincount(same, rows.count)[same]
-    # The fit took them for copies only if that gives its design effect.
-    for own in (merged, rows.count):
-        if np.isclose(np.average(own, weights=rows.count), repeats, rtol=0.01, atol=0):
-            return own / repeats
-    return np.ones(len(rows.y))
-
-
-def _by_label(rows: Rows, copies: np.ndarray) -> np.ndarray | None:
-    """The mean excess variance of the rows with each label, if they differ."""
-    mass, label = rows.count / rows.prob, (rows.y > 0).astype(np.intp)
-    excess, total = (np.bincount(label, own, 2) for own in (mass * copies / rows.prob, mass))
-    return excess / total if total.all() and not np.allclose(excess, total) else None
 
 
 def _loose_basis(terms: Terms, solution: Any) -> Basis:

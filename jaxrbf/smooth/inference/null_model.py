@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from jaxrbf.smooth.families.family import bounded
 from jaxrbf.smooth.grids import read_all
 from jaxrbf.smooth.inference.linearised import Linearised
 from jaxrbf.smooth.system import Design
@@ -23,7 +24,7 @@ class NullModels:
     """The rows keep the fit's robustness weights, or else those that the term explains would be rejected."""
 
     def __init__(self, model: Linearised) -> None:
-        self._model, (self._rows, self._information, self._excess) = model, model.weighed(slice(None))
+        self._model, (self._rows, self._information, _) = model, model.weighed(slice(None))
         self._family, self._mass = self._rows.more.family, self._rows.block.mass * self._rows.weight
         self._observed: Any = self._rows.block.observed
         self._least = self._deviance(self._rows.fitted)
@@ -61,13 +62,26 @@ class NullModels:
         return self._about(design, self._reweighted(refitted, fitted)), added
 
     def _about(self, design: Design, fitted: Float[np.ndarray, "rows"]) -> Linearised:
-        """A dispersion that must be estimated is the null model's, since the fit's leaves out its zeros."""
+        model, family, link = self._model, self._family, fitted + self._observed.offset
         weight, values = self._working(fitted)
-        normal, variance = design.normal(weight, values), 1.0
-        if not self._family.is_known(self._model.loss) or self._family.dispersion > 0:
-            variance = max(weight @ (values - fitted) ** 2 / max(self._mass.sum() - 1, 1), 1)
-        meat = normal if np.all(self._excess == 1) else design.normal(weight * self._excess, values)
-        return self._model.about(normal, meat, variance)
+        normal, (_, residual, variance) = design.normal(weight, values), family.judge(self._observed, link)
+        known = family.is_known(model.loss) and not family.dispersion
+        excess = model.excess_about(weight, self._rows.weight * residual**2 / variance)
+        meat = normal if np.all(excess == 1) else design.normal(weight * excess, values)
+        return model.about(normal, meat, 1.0 if known else self._dispersion(link))
+
+    def _dispersion(self, link: Float[np.ndarray, "rows"]) -> float:
+        """Pearson's, with the null model's variances, since the fit's leave out its zeros.
+
+        It is the lesser of two: the term inflates that about the null model, and outliers that about the fit.
+        """
+        family, mass = self._family, self._rows.block.mass
+        _, residual, variance = family.judge(self._observed, link)
+        means = self._observed._replace(y=family.mean(bounded(self._rows.more.link)))
+        explained = family.judge(means, link).working
+        about_null = self._mass @ (residual**2 / variance) / max(self._mass.sum() - 1, 1)
+        freedom = max(mass.sum() - 1 - self._model.edf.sum(), 1)
+        return max(min(about_null, mass @ ((residual - explained) ** 2 / variance) / freedom), 1)
 
     def _reweighted(
         self, solve: Callable[[np.ndarray, np.ndarray], np.ndarray], fitted: np.ndarray

@@ -39,10 +39,10 @@ class Sums(NamedTuple):
     square: float  # i psi^2
 
 
-def weighed(block: Block, copies: np.ndarray, fit: Tables, loss: str) -> Weighed:
-    """`copies` is how often each row stands in the data, in units of the count, over its `prob`."""
+def weighed(block: Block, excess: np.ndarray, fit: Tables, loss: str) -> Weighed:
+    """`excess` is what the sampling weights make of each row's variance."""
     own = weigh(block, fit, loss)
-    excess = copies * own.noise**2 * evened(own.noise) if fit.family is None else copies
+    excess = excess * own.noise**2 * evened(own.noise) if fit.family is None else excess
     return Weighed(own, own.information * own.weight, excess)
 
 

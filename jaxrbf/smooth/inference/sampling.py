@@ -1,0 +1,42 @@
+"""What a sample's weights, and copies of its rows, do to the variances of the rows' scores."""
+
+import numpy as np
+from jaxtyping import Float
+from pandas import DataFrame
+from pandas.util import hash_pandas_object
+
+from jaxrbf.data.problem import Rows
+
+PerRow = Float[np.ndarray, "rows"]
+_OBSERVED = 1 / 3  # so one row adds at most 3 to a chi-square, short of significance at 5%
+
+
+def sampling_weights(rows: Rows, repeats: float) -> PerRow:
+    """Each row's weight, with that of its copies, over the design effect and its `prob`."""
+    if repeats != 1:
+        hashes = hash_pandas_object(DataFrame(np.c_[rows.x, rows.y]), index=False)
+        same = np.unique(hashes, return_inverse=True)[1]
+        # The fit took them for copies only if that gives its design effect.
+        for own in (np.bincount(same, rows.count)[same], rows.count):
+            if np.isclose(np.average(own, weights=rows.count), repeats, rtol=0.01, atol=0):
+                return own / repeats / rows.prob
+    return 1 / rows.prob
+
+
+def discrete_excess(
+    rows: Rows, weights: PerRow, chance: PerRow | None, information: PerRow, squares: PerRow
+) -> PerRow:
+    """Each label's or count's variance over what its information implies. `chance` is None for counts.
+
+    Weights may go by the label, as class weights do. A row's variance is then that of either label.
+    Where they differ otherwise, it leans toward the squared residual. By the model alone, one rare event with
+    a heavy weight would be beyond doubt. By the residuals alone, so would the mean of a level with no events.
+    """
+    label, mass = (rows.y > 0) * np.intp(chance is not None), rows.count / rows.prob
+    no, yes = means = np.bincount(label, mass * weights, 2) / (np.bincount(label, mass, 2) + 1e-300)
+    relative = weights / (means[label] + 1e-300)
+    expected = weights if chance is None else relative * ((1 - chance) * yes + chance * no)
+    if np.allclose(relative[mass > 0], 1):
+        return expected
+    observed = weights * squares / (np.average(squares, weights=information) + 1e-300)
+    return expected + _OBSERVED * (observed - expected)

@@ -50,9 +50,7 @@ class Linearised:
         self.fit = tables_of(solution, self.terms, float(problem.controls.tuning))
         self._frame, repeats = frame_of(solution, 1e100), solution.curves.repeats
         self.rows = problem.rows._replace(count=problem.rows.count / repeats)
-        self._excess = self._weights = sampling_weights(problem.rows, float(repeats)).astype(
-            float, copy=False
-        )
+        self._excess = self._weights = sampling_weights(problem.rows, float(repeats))
         family: Any = self.fit.family
         self._uneven = family is not None and family.separates and np.ptp(self._weights) > 0
         if self._uneven:

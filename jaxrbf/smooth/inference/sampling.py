@@ -13,14 +13,15 @@ _OBSERVED = 1 / 3  # so one row adds at most 3 to a chi-square, short of signifi
 
 def sampling_weights(rows: Rows, repeats: float) -> PerRow:
     """Each row's weight, with that of its copies, over the design effect and its `prob`."""
+    prob = rows.prob.astype(float)
     if repeats != 1:
         hashes = hash_pandas_object(DataFrame(np.c_[rows.x, rows.y]), index=False)
         same = np.unique(hashes, return_inverse=True)[1]
         # The fit took them for copies only if that gives its design effect.
         for own in (np.bincount(same, rows.count)[same], rows.count):
             if np.isclose(np.average(own, weights=rows.count), repeats, rtol=0.01, atol=0):
-                return own / repeats / rows.prob
-    return 1 / rows.prob
+                return own / repeats / prob
+    return 1 / prob
 
 
 def discrete_excess(

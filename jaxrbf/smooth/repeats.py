@@ -7,7 +7,7 @@ survey weights or class weights. Taking copies for evidence would make the curve
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jaxrbf.data.problem import Rows
 from jaxrbf.runtime.backends import Array, backend
@@ -18,11 +18,11 @@ from jaxrbf.smooth.terms import Terms
 # That a pair of rows with equal x is equal in y too, over the odds that chance gives: for rows to be copies,
 # and for weights to be no frequencies.
 _ODDS, _WEIGHTED_ODDS = 30, 3
-_NEARBY = 1 / 3  # of those, over the odds that neighbours give
-_DISSENT = 14  # ordered pairs that chance would have made differ in y, for the lack of them to mean anything
+_NEARBY = 1 / 3  # the share of either factor that is also asked for over the odds of neighbours
+_UNLIKELY = 14  # -2 log 0.1%. So many ordered pairs must be due by chance, for their lack to mean anything
 _NEARLY_ALL = 0.9
 _MANY, _COARSE = 30, 0.1  # with fewer repeated rows, a response that so many pairs share may just follow x
-_FEW = 10  # in place of `_MANY`, for a table with one y at each x
+_FEW = 10  # rows: so many counts over 2, or a table so small with one y at each x, show nothing
 _STRETCHES = 8  # of a covariate's range, within which rows are neighbours
 _SMALL = 0.01  # the fewest counts of 1, and of 2, in an incomplete table, for each greater count
 
@@ -32,17 +32,10 @@ class _Ties(NamedTuple):
 
     counts: Float[Array, "3 rows"]
     rows: Float[Array, "3 rows"]
+    values: Int[Array, "3"]  # how many there are
+    alike: Float[Array, "3"]  # the count that is equal to a typical row
     chance: Float[Array, ""]  # that two rows are equal in y
     nearby: Float[Array, ""]  # that two neighbours are, which a strong signal makes likelier
-
-    @property
-    def values(self) -> Array:
-        return (self.rows > 0).sum(axis=1)
-
-    @property
-    def alike(self) -> Float[Array, "3"]:
-        """The count that is equal to a typical row."""
-        return (self.counts**2).sum(axis=1) / self.counts[0].sum()
 
     def agree(self, odds: float, one: Array | float, repeated: Array) -> Bool[Array, ""]:
         """Whether equal x have equal y at these odds over chance's. `one` is the count of one observation."""
@@ -50,7 +43,7 @@ class _Ties(NamedTuple):
         agreeing, differing = same_row - one, odds * (same_x - same_row)
         widely = (chance < _COARSE) | (extra.sum() ** 2 > _MANY * extra @ extra)
         over_neighbours = agreeing * (1 - self.nearby) >= self.nearby * _NEARBY * differing
-        least = _DISSENT * one**2 / self.counts[0].sum()
+        least = _UNLIKELY * one**2 / self.counts[0].sum()
         return widely & over_neighbours & (agreeing * (1 - chance) > chance * (differing + least))
 
 
@@ -95,14 +88,14 @@ def _ties(keys: Float[Array, "5 rows"], count: Float[Array, "rows"], step: Array
     xp, (values, through) = ops.xp, ops.sort_counted(ops.xp.where(count > 0, keys, np.inf), count)
     last = values != xp.concatenate([values[:, 1:], xp.full_like(values[:, :1], xp.inf)], axis=1)
     places = xp.arange(1, len(count) + 1, dtype=count.dtype)
-    counts = _by_value(through, last)
-    same_x, same_row, same_y, near, near_with_y = (counts**2).sum(axis=1) / total
+    counts, distinct = _by_value(through, last), last.sum(axis=1)
+    same_x, same_row, same_y, near, near_with_y = alike = (counts**2).sum(axis=1) / total
     # Rows that differ in x may not overlap in y, so the least gap of y is a second guide.
     chance = xp.maximum((same_y - same_row) / (total - same_x + 1e-9), xp.minimum(step, 1) / 2)
     # A few neighbours may all agree by luck, so one more is taken to differ.
-    neighbours = (last[0].sum() - last[3].sum()).astype(count.dtype)
+    neighbours = (distinct[0] - distinct[3]).astype(count.dtype)
     nearby = (near_with_y - same_row) / (abs(near - same_x) + 1e-9) * neighbours / (neighbours + 1)
-    return _Ties(counts[:3], _by_value(places, last[:3]), chance, nearby.clip(0, 1))
+    return _Ties(counts[:3], _by_value(places, last[:3]), distinct[:3], alike[:3], chance, nearby.clip(0, 1))
 
 
 def _may_be_frequencies(ties: _Ties, count: Float[Array, "rows"], y: Float[Array, "rows"]) -> Bool[Array, ""]:
@@ -116,14 +109,14 @@ def _may_be_frequencies(ties: _Ties, count: Float[Array, "rows"], y: Float[Array
     # A table lists every y equally often at each x, or else some of its cells are empty and some nearly so.
     # The bound is what a sample's chi-square falls below by a chance of about 0.1%.
     freedom = ((kinds - 1) * values_of_x).clip(1)
-    complete = kinds * in_cell - at_x < (kinds - 1) * rows / 2 * xp.exp(-_DISSENT / freedom)
+    complete = kinds * in_cell - at_x < (kinds - 1) * rows / 2 * xp.exp(-_UNLIKELY / freedom)
     ones, twos, more = (count == 1).sum(), (count == 2).sum(), (count > 2).sum()
     no_small = ~complete & (more > _FEW) & (xp.minimum(ones, twos) < _SMALL * more)
     # Its rows at one x differ in y more often than a sample's, whose weights each stand behind one y alone.
     as_sampled = at_x - in_cell <= 1.1 * (1 - ties.chance) * (at_x - rows)
     unmixed = as_sampled & ties.agree(_WEIGHTED_ODDS, 1, ties.counts[1])
     # A sample would have some equal rows, where a table lists each once.
-    listed_once = (cells == rows) & (ties.chance * (at_x - rows) > _DISSENT)
+    listed_once = (cells == rows) & (ties.chance * (at_x - rows) > _UNLIKELY)
 
     enough = rows > xp.where(cells == values_of_x, _FEW, _MANY)
     sampled = enough & (count > 1).any() & ~listed_once & (by_class | no_small | unmixed)

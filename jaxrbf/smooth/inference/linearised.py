@@ -15,7 +15,7 @@ from jaxrbf.smooth.absorbed import Absorbed
 from jaxrbf.smooth.curves import frame_of, shape_of, tables_of, unit_of
 from jaxrbf.smooth.far_rows import without_far_rows
 from jaxrbf.smooth.grids import Grid
-from jaxrbf.smooth.inference.sampling import PerRow, discrete_excess, sampling_weights
+from jaxrbf.smooth.inference.sampling import Excess, sampling_weights
 from jaxrbf.smooth.inference.sums import Weighed, row_sums, weighed
 from jaxrbf.smooth.joint import Joint, Patch, with_constant
 from jaxrbf.smooth.sample import place
@@ -50,13 +50,13 @@ class Linearised:
         self.fit = tables_of(solution, self.terms, float(problem.controls.tuning))
         self._frame, repeats = frame_of(solution, 1e100), solution.curves.repeats
         self.rows = problem.rows._replace(count=problem.rows.count / repeats)
-        self._excess = self._weights = sampling_weights(problem.rows, float(repeats))
-        family: Any = self.fit.family
-        self._uneven = family is not None and family.separates and np.ptp(self._weights) > 0
-        if self._uneven:
+        family, weights = self.fit.family, sampling_weights(problem.rows, float(repeats))
+        self.sampling, self._excess = Excess(weights), weights
+        if family is not None and family.separates and np.ptp(weights) > 0:
             rows, information, _ = self.weighed(slice(None))
-            self._chance = family.mean(rows.more.link) if family.binary else None
-            self._excess = self.excess_about(information, rows.weight * (rows.residual / rows.noise) ** 2)
+            chance = family.mean(rows.more.link) if family.binary else None
+            self.sampling = Excess.of_discrete(self.rows, weights, chance)
+            self._excess = self.sampling.about(information, rows.weight * (rows.residual / rows.noise) ** 2)
         basis, patches = (
             _loose_basis(self.terms, solution),
             zip(self.terms.gridded, self._curves.patches, strict=True),
@@ -90,12 +90,6 @@ class Linearised:
         with np.errstate(over="ignore"):
             block = without_far_rows(place(own, self._frame, self.terms), self._curves.trusted)
             return weighed(block, self._excess[part], self.fit, self.loss)
-
-    def excess_about(self, information: PerRow, squares: PerRow) -> PerRow:
-        """Of labels or counts, about any fit. `squares` are its Pearson residuals', robustly weighted."""
-        if not self._uneven:
-            return self._weights
-        return discrete_excess(self.rows, self._weights, self._chance, information, squares)
 
     def gridded(self) -> Iterator[tuple[tuple[int, Gridded], Patch, slice, Grid]]:
         """Each term that has a grid, with its coefficients' places."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxrbf.smooth.families.family import bounded
+from jaxrbf.smooth.families.family import Judged, bounded
 from jaxrbf.smooth.grids import read_all
 from jaxrbf.smooth.inference.linearised import Linearised
 from jaxrbf.smooth.system import Design
@@ -63,20 +63,18 @@ class NullModels:
 
     def _about(self, design: Design, fitted: Float[np.ndarray, "rows"]) -> Linearised:
         model, family, link = self._model, self._family, fitted + self._observed.offset
-        weight, values = self._working(fitted)
-        normal, (_, residual, variance) = design.normal(weight, values), family.judge(self._observed, link)
-        known = family.is_known(model.loss) and not family.dispersion
-        excess = model.excess_about(weight, self._rows.weight * residual**2 / variance)
+        weight, values, judged = self._working(fitted)
+        normal, known = design.normal(weight, values), family.is_known(model.loss) and not family.dispersion
+        excess = model.sampling.about(weight, self._rows.weight * judged.working**2 / judged.variance)
         meat = normal if np.all(excess == 1) else design.normal(weight * excess, values)
-        return model.about(normal, meat, 1.0 if known else self._dispersion(link))
+        return model.about(normal, meat, 1.0 if known else self._dispersion(link, judged))
 
-    def _dispersion(self, link: Float[np.ndarray, "rows"]) -> float:
+    def _dispersion(self, link: Float[np.ndarray, "rows"], judged: Judged) -> float:
         """Pearson's, with the null model's variances, since the fit's leave out its zeros.
 
         It is the lesser of two: the term inflates that about the null model, and outliers that about the fit.
         """
-        family, mass = self._family, self._rows.block.mass
-        _, residual, variance = family.judge(self._observed, link)
+        family, mass, (_, residual, variance) = self._family, self._rows.block.mass, judged
         means = self._observed._replace(y=family.mean(bounded(self._rows.more.link)))
         explained = family.judge(means, link).working
         about_null = self._mass @ (residual**2 / variance) / max(self._mass.sum() - 1, 1)
@@ -88,18 +86,18 @@ class NullModels:
     ) -> np.ndarray:
         """Iteratively reweighted least squares. `solve` fits weights and values."""
         for _ in range(_STEPS):
-            weight, values = self._working(fitted)
+            weight, values, _ = self._working(fitted)
             change = solve(weight, values) - fitted
             fitted = fitted + change * self._family.stride(fitted + self._observed.offset, change, weight > 0)
             if weight @ change**2 < _SMALL:
                 break
         return fitted
 
-    def _working(self, fitted: Float[np.ndarray, "rows"]) -> tuple[np.ndarray, np.ndarray]:
-        """The weights and the response, with the family's prior."""
-        _, residual, variance = self._family.judge(self._observed, fitted + self._observed.offset)
+    def _working(self, fitted: Float[np.ndarray, "rows"]) -> tuple[np.ndarray, np.ndarray, Judged]:
+        """The weights and the response, with the family's prior, and what they are made of."""
+        _, residual, variance = judged = self._family.judge(self._observed, fitted + self._observed.offset)
         precision = 1 / variance + self._family.prior(fitted)
-        return self._mass * precision, (fitted + residual) / (variance * precision)
+        return self._mass * precision, (fitted + residual) / (variance * precision), judged
 
     def _effect(self, term: int) -> Float[np.ndarray, "rows"]:
         for grid, cells, table in zip(

@@ -1,5 +1,7 @@
 """What a sample's weights, and copies of its rows, do to the variances of the rows' scores."""
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Float
 from pandas import DataFrame
@@ -24,20 +26,31 @@ def sampling_weights(rows: Rows, repeats: float) -> PerRow:
     return 1 / prob
 
 
-def discrete_excess(
-    rows: Rows, weights: PerRow, chance: PerRow | None, information: PerRow, squares: PerRow
-) -> PerRow:
-    """Each label's or count's variance over what its information implies. `chance` is None for counts.
+class Excess(NamedTuple):
+    """Each row's variance over what its information implies."""
 
-    Weights may go by the label, as class weights do. A row's variance is then that of either label.
-    Where they differ otherwise, it leans toward the squared residual. By the model alone, one rare event with
-    a heavy weight would be beyond doubt. By the residuals alone, so would the mean of a level with no events.
-    """
-    label, mass = (rows.y > 0) * np.intp(chance is not None), rows.count / rows.prob
-    no, yes = means = np.bincount(label, mass * weights, 2) / (np.bincount(label, mass, 2) + 1e-300)
-    relative = weights / (means[label] + 1e-300)
-    expected = weights if chance is None else relative * ((1 - chance) * yes + chance * no)
-    if np.allclose(relative[mass > 0], 1):
-        return expected
-    observed = weights * squares / (np.average(squares, weights=information) + 1e-300)
-    return expected + _OBSERVED * (observed - expected)
+    expected: PerRow  # by the model
+    weights: PerRow | None = None  # the sampling weights, if the residuals have a say too
+
+    @classmethod
+    def of_discrete(cls, rows: Rows, weights: PerRow, chance: PerRow | None) -> "Excess":
+        """`chance` is None for counts.
+
+        Weights may go by the label, as class weights do. A row's variance is then that of either label.
+        """
+        label, mass = (rows.y > 0) * np.intp(chance is not None), rows.count / rows.prob
+        no, yes = means = np.bincount(label, mass * weights, 2) / (np.bincount(label, mass, 2) + 1e-300)
+        relative = weights / (means[label] + 1e-300)
+        expected = weights if chance is None else relative * ((1 - chance) * yes + chance * no)
+        return cls(expected) if np.allclose(relative[mass > 0], 1) else cls(expected, weights)
+
+    def about(self, information: PerRow, squares: PerRow) -> PerRow:
+        """About a fit with these squared Pearson residuals, times their robustness weights.
+
+        By the model alone, one rare event with a heavy weight would be beyond doubt. By the residuals alone,
+        so would the mean of a level with no events.
+        """
+        if self.weights is None:
+            return self.expected
+        observed = self.weights * squares / (np.average(squares, weights=information) + 1e-300)
+        return self.expected + _OBSERVED * (observed - self.expected)

@@ -1,5 +1,6 @@
-"""Renew a generated file: `python -m tests.regenerate model-file`, or `tutorial`."""
+"""Renew a generated file: `python -m tests.regenerate model-file`, `stored-fits` or `tutorial`."""
 
+import json
 import shutil
 from contextlib import chdir
 from pathlib import Path
@@ -12,6 +13,7 @@ import jaxrbf
 from jaxrbf.additive.model_file import FORMAT
 from tests import mixed_terms
 from tests.pages import ROOT, run_page
+from tests.smooth import stored_fits
 
 
 @click.group(help=__doc__)
@@ -31,6 +33,13 @@ def model_file():
     new = data[:8].drop(columns="y")
     answers = mixed_terms.answers(model, new)
     new.join(answers).to_csv(path.with_suffix(".csv"), index=False)
+
+
+@main.command("stored-fits")
+def stored():
+    """The answers of whole fits, one fit a line."""
+    lines = (f"{json.dumps(name)}: {json.dumps(stored_fits.answers(name))}" for name in stored_fits.CASES)
+    stored_fits.PATH.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 @main.command()

@@ -1,7 +1,6 @@
 """The programs that a GPU would run: lowered for CUDA, and run here in the form that they take there."""
 
 import re
-from functools import partial
 
 import jax
 import numpy as np
@@ -16,7 +15,7 @@ from jaxrbf.companions.multivariate.moments import Data
 from jaxrbf.companions.multivariate.regression import huber
 from jaxrbf.companions.multivariate.sandwich import sandwich
 from jaxrbf.companions.reduction import calibration
-from jaxrbf.robust.losses import HUBER
+from jaxrbf.robust.losses import Huber
 from jaxrbf.runtime import compiled, unfinished
 from jaxrbf.runtime.mapping import traced_for
 from tests.devices import SAMPLE, approximate, fitted, rbf_folds
@@ -127,7 +126,7 @@ def test_a_gpus_linear_fit_has_no_loop_over_blocks_of_rows():
     data = Data(jax.ShapeDtypeStruct((3, 2**20), "float32"), rows, rows)
     traces = (
         jax.jit(huber).trace(data, *arguments),
-        jax.jit(partial(sandwich, loss=HUBER)).trace(data, rows, 1.0, None),
+        jax.jit(sandwich).trace(data, rows, Huber(1.0), None),
     )
     assert [length for own in traces for length in lengths_of_loops(own.jaxpr.jaxpr)] == []
 

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 from jaxrbf.data.design import Design
 from jaxrbf.data.inputs import centred
 from jaxrbf.data.options import Options
-from jaxrbf.data.problem import Curves, Solution
+from jaxrbf.problem import Curves, Solution
 from jaxrbf.runtime.backends import is_traced
 from jaxrbf.runtime.compiled import compiled
 from jaxrbf.runtime.settings import library_settings

@@ -105,7 +105,7 @@ class FamilyTraining(Training):
         if facts.loss == "squared" or family.binary:
             return float(self._count @ family.deviance(self._observed, link))
         return float(
-            self._count @ LOSSES[facts.loss].rho(family.judge(self._observed, link).deviate, facts.tuning)
+            self._count @ LOSSES[facts.loss](facts.tuning).rho(family.judge(self._observed, link).deviate)
         )
 
     def _null_link(self) -> np.ndarray:

@@ -14,7 +14,7 @@ from jaxrbf.additive.model import Model
 from jaxrbf.additive.outliers import beyond_whiskers, median
 from jaxrbf.data.inputs import Problem
 from jaxrbf.data.options import check_choice, check_positive
-from jaxrbf.data.problem import Solution
+from jaxrbf.problem import Solution
 from jaxrbf.robust.location import m_location
 from jaxrbf.robust.losses import LOSSES
 from jaxrbf.robust.outliers import CUTOFF
@@ -94,20 +94,18 @@ class Training:
     def weights(self) -> np.ndarray:
         facts = self.model.facts
         with np.errstate(over="ignore"):
-            return LOSSES[facts.loss].weight(self.scaled, facts.tuning)
+            return LOSSES[facts.loss](facts.tuning).weight(self.scaled)
 
     @cached_property
     def statistics(self) -> Statistics:
         model, count = self.model, self._count
-        facts, loss = model.facts, LOSSES[model.facts.loss]
+        facts, loss = model.facts, LOSSES[model.facts.loss](model.facts.tuning)
         middle = median(self.y, count)
         with np.errstate(over="ignore"):
             y = self.y - middle
-            location = m_location(
-                *_thinned(y, count, model.scale), 0 * middle, model.scale, loss, facts.tuning
-            )
+            location = m_location(*_thinned(y, count, model.scale), 0 * middle, model.scale, loss)
             about = self.link_residuals, y - location
-            deviance, null = (float(count @ loss.rho(values / model.scale, facts.tuning)) for values in about)
+            deviance, null = (float(count @ loss.rho(values / model.scale)) for values in about)
         units = model.scale**2 if facts.loss == "squared" else 1
         listed, rows = self.flagged(), self.problem.rows
         findings = [

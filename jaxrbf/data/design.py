@@ -14,8 +14,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrbf.data.calendar import Calendar
-from jaxrbf.data.problem import Role
 from jaxrbf.data.transforms import TRANSFORMS
+from jaxrbf.problem import Role
 from jaxrbf.runtime.backends import Array, backend, is_traced
 
 MONOTONE = ("increasing", "decreasing")

@@ -13,9 +13,9 @@ import numpy as np
 
 from jaxrbf.data.design import LABELLED, Design
 from jaxrbf.data.options import Options, per_term
-from jaxrbf.data.problem import Controls, Rows, Settings
 from jaxrbf.data.responses import RANGES, check_response
 from jaxrbf.data.sizes import check_size, levels_of, sizes_of
+from jaxrbf.problem import Controls, Rows, Settings
 from jaxrbf.runtime.backends import backend, is_jax, is_traced
 from jaxrbf.runtime.blocks import slices, some_rows
 from jaxrbf.runtime.threads import in_threads

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxrbf.data.design import LABELLED, MONOTONE, Design
-from jaxrbf.data.problem import Controls, Settings
-from jaxrbf.robust.losses import LOSSES, stiffness
+from jaxrbf.problem import Controls, Settings
+from jaxrbf.robust.losses import LOSSES
 from jaxrbf.runtime.backends import is_jax, is_traced
 
 METHOD_NAMES = ("smooth", "rbf")
@@ -142,7 +142,7 @@ class Options:
     def constant(self) -> Any:
         """The loss's: a float, unless it is traced."""
         if self.tuning is None:
-            return LOSSES[self.loss].tuning
+            return LOSSES[self.loss].efficient
         return self.tuning if is_traced(self.tuning) else float(self.tuning)
 
     def controls(self, dtype: Any) -> Controls:
@@ -155,7 +155,7 @@ class Options:
             scale=None if self.scale is None else number(self.scale),
             noise=np.asarray(not tested) if tested or self.noise == "varying" else None,
             tuning=number(self.constant),
-            stiffness=number(stiffness(LOSSES[self.loss], self.constant) if self.is_gaussian else 1),
+            stiffness=number(LOSSES[self.loss](self.constant).mean_curvature() if self.is_gaussian else 1),
             tol=number(self.tol),
             max_iter=number(steps, np.int32),
             most_functions=number(0),

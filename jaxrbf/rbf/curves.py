@@ -10,9 +10,9 @@ from jaxtyping import Float, Int
 
 from jaxrbf.rbf import polynomials
 from jaxrbf.rbf.derivatives import Local, Term, linearised, only_once
-from jaxrbf.rbf.polynomials import Tuned
 from jaxrbf.rbf.smoother import START_TOLERANCE
 from jaxrbf.rbf.windows import Windows, at_knots, place
+from jaxrbf.robust.losses import Loss
 from jaxrbf.runtime.implicit import with_derivative
 from jaxrbf.runtime.in_jax import take
 from jaxrbf.runtime.unfinished import cond
@@ -78,7 +78,7 @@ class LocalCurves(NamedTuple):
         first, *rest = polynomials.stages(self.tunings)
         zeros = jnp.zeros((powers, len(windows.knots)), term.response.dtype)
 
-        def settle(stage: Tuned, start: Array, tolerance: Array | float) -> polynomials.Step:
+        def settle(stage: Loss, start: Array, tolerance: Array | float) -> polynomials.Step:
             return polynomials.settle(stage, windows, sample, start, term.degree, tolerance)
 
         convex = settle(first, zeros, START_TOLERANCE / 10 if rest else self.tolerance)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxrbf.rbf.polynomials import Tuned, leverages, solve_moments
+from jaxrbf.rbf.polynomials import leverages, solve_moments
 from jaxrbf.rbf.sums import Weights, row_sums, window_sums
 from jaxrbf.rbf.windows import Windows, coordinate, in_order, kernel, polynomial, unit_of
 from jaxrbf.robust.losses import Loss
@@ -49,7 +49,7 @@ class Window(NamedTuple):
     """One converged window, over all the rows."""
 
     term: Term
-    stage: Tuned
+    stage: Loss
     near: Float[Array, "rows"]  # kernel * weight
     z: Float[Array, "rows"]
     own: Float[Array, ""]  # the z of its point
@@ -57,7 +57,7 @@ class Window(NamedTuple):
 
     @classmethod
     def at(
-        cls, term: Term, weight: Array, stage: Tuned, point: Array, centre: Array, coefficients: Array
+        cls, term: Term, weight: Array, stage: Loss, point: Array, centre: Array, coefficients: Array
     ) -> "Window":
         unit = unit_of(lax.stop_gradient(term.bandwidth))
         x, point = term.x / unit, point / unit
@@ -81,16 +81,16 @@ class Window(NamedTuple):
 
     def _terms(self, coefficients: Array, least: float = -jnp.inf) -> tuple[Array, Array]:
         """Each row's curvature, for which that of the loss is at least `least`, and its score."""
-        (loss, tuning), u = self.stage, self.term.response - polynomial(coefficients, self.z)
-        curvature = jnp.maximum(loss.curvature(u, tuning), least)
-        return self.near * curvature, self.near * u * loss.weight(u, tuning)
+        loss, u = self.stage, self.term.response - polynomial(coefficients, self.z)
+        curvature = jnp.maximum(loss.curvature(u), least)
+        return self.near * curvature, self.near * u * loss.weight(u)
 
     def _moments(self, curvature: Array) -> Array:
         return jnp.stack(sums(*(curvature * self.z**p for p in range(2 * len(self.coefficients) - 1))))
 
 
 def linearised(
-    term: Term, fits: Local, points: Float[Array, "points"], weight: Float[Array, "rows"], stage: Tuned
+    term: Term, fits: Local, points: Float[Array, "points"], weight: Float[Array, "rows"], stage: Loss
 ) -> Float[Array, "points"]:
     """The values of `fits` after a Newton step: unchanged, but with their first derivatives."""
 
@@ -119,24 +119,22 @@ def differentiable_curves(
     coefficients: Float[Array, "terms powers knots"],
     count: Float[Array, "rows"],
     prob: Float[Array, "rows"],
-    stage: Tuned,
+    stage: Loss,
 ) -> Float[Array, "terms rows"]:
     """The uncentred curves at the rows. Here the response of every term is the whole response."""
-    inputs = terms, fits, windows, coefficients, count, prob, stage.tuning
-    return only_once(with_derivative(jnp.nan_to_num(fits.value), partial(_fixed_point, stage.loss), *inputs))
+    inputs = terms, fits, windows, coefficients, count, prob, stage
+    return only_once(with_derivative(jnp.nan_to_num(fits.value), _fixed_point, *inputs))
 
 
 def _fixed_point(
-    loss: Loss,
     terms: Term,
     fits: Local,
     windows: Windows,
     coefficients: Array,
     count: Array,
     prob: Array,
-    tuning: Array,
+    stage: Loss,
 ) -> Float[Array, "terms rows"]:
-    stage, held = Tuned(loss, tuning), Tuned(loss, lax.stop_gradient(tuning))
     found = jnp.nan_to_num(fits.value)
     components = centred(found, count)[0]
     settled = terms._replace(response=lax.stop_gradient(terms.response - components.sum(axis=0) + components))
@@ -144,7 +142,7 @@ def _fixed_point(
     def update(total: Array, own: tuple[Array, Array, Term, Local, Windows, Array]) -> tuple[Array, Array]:
         curve, response, term, fit, windows, coefficients = own
         others = total - centred(curve, count)[0]
-        smooth = _smoother(*lax.stop_gradient((term, windows, coefficients, count / prob)), held)
+        smooth = _smoother(*lax.stop_gradient((term, windows, coefficients, count / prob, stage)))
         curve = linearised(term, fit, term.x, count / prob, stage) + smooth(response - others - term.response)
         return others + centred(curve, count)[0], curve
 
@@ -156,7 +154,7 @@ def _fixed_point(
 
 
 def _smoother(
-    term: Term, windows: Windows, coefficients: Array, weight: Float[Array, "rows"], stage: Tuned
+    term: Term, windows: Windows, coefficients: Array, weight: Float[Array, "rows"], stage: Loss
 ) -> Callable[[Array], Array]:
     """The derivative of `linearised` at the rows in their response, at the cost of one banded pass.
 
@@ -164,7 +162,7 @@ def _smoother(
     """
     response, weight, rows = in_order(windows, term.response), in_order(windows, weight), len(term.x)
 
-    curvatures = Weights(windows, response, coefficients, lambda u: stage.loss.curvature(u, stage.tuning))
+    curvatures = Weights(windows, response, coefficients, stage.curvature)
 
     def bent(values: Array) -> Array:
         return window_sums(curvatures, weight * values)

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxrbf.data.inputs import Problem
 from jaxrbf.data.options import RESOLUTIONS, resolution_for
-from jaxrbf.data.problem import Settings, Solution
+from jaxrbf.problem import Settings, Solution
 from jaxrbf.rbf.curves import LocalCurves
 from jaxrbf.rbf.fit import padded_size, solve
 from jaxrbf.rbf.held_out import held_out

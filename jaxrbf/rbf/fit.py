@@ -10,16 +10,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxrbf.data.problem import Controls, Refits, Rows, Settings, Solution
+from jaxrbf.problem import Controls, Refits, Rows, Settings, Solution
 from jaxrbf.rbf import polynomials
 from jaxrbf.rbf.curves import LocalCurves, local_fits
 from jaxrbf.rbf.derivatives import Local, Term, centred, differentiable_curves
 from jaxrbf.rbf.loop import converge
 from jaxrbf.rbf.medians import box_medians
-from jaxrbf.rbf.polynomials import Tuned
 from jaxrbf.rbf.smoother import LocalPolynomials, degrees
 from jaxrbf.rbf.windows import Windows, block_shape, place
 from jaxrbf.robust.location import m_location
+from jaxrbf.robust.losses import Loss
 from jaxrbf.robust.scales import mad, median
 from jaxrbf.runtime.implicit import with_derivative
 from jaxrbf.runtime.mapping import each
@@ -177,19 +177,17 @@ def _backfit(
     )
 
 
-def _location(values: Array, weight: Array, start: Array, stage: Tuned) -> Float[Array, ""]:
-    loss, held = stage.loss, lax.stop_gradient
-    location = m_location(
-        held(values), held(weight), held(start), jnp.ones_like(start), loss, held(stage.tuning)
-    )
+def _location(values: Array, weight: Array, start: Array, stage: Loss) -> Float[Array, ""]:
+    held = lax.stop_gradient
+    location = m_location(held(values), held(weight), held(start), jnp.ones_like(start), held(stage))
 
-    def newton_step(location: Array, values: Array, weight: Array, tuning: Array) -> Array:
+    def newton_step(location: Array, values: Array, weight: Array, loss: Loss) -> Array:
         u = values - location
-        curvature = held(jnp.sum(weight * loss.curvature(u, tuning)))
-        slope = jnp.sum(weight * u * loss.weight(u, tuning))
+        curvature = held(jnp.sum(weight * loss.curvature(u)))
+        slope = jnp.sum(weight * u * loss.weight(u))
         return location + slope / jnp.where(curvature > 0, curvature, jnp.inf)
 
-    return with_derivative(location, newton_step, location, values, weight, stage.tuning)
+    return with_derivative(location, newton_step, location, values, weight, stage)
 
 
 def _residual_deviation(rows: Rows, fitted: Array, edf: Array, unit: Array) -> Float[Array, ""]:

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxrbf.data.problem import Controls, Rows, Settings
+from jaxrbf.problem import Controls, Rows, Settings
 from jaxrbf.rbf import polynomials
 from jaxrbf.rbf.derivatives import Local, Term, Window
-from jaxrbf.rbf.polynomials import Tuned
 from jaxrbf.robust.leverage import without_own_row
+from jaxrbf.robust.losses import Loss
 from jaxrbf.runtime.backends import ridge
 from jaxrbf.runtime.in_jax import general_inverse
 
@@ -38,10 +38,8 @@ def held_out(rows: Rows, solution: Any, controls: Controls, settings: Settings) 
     fitted, scale = jnp.where(known, fitted, 0), jnp.where(curves.scale > 0, curves.scale, 1)
     # The intercept is a location: one more window, which holds every row.
     u = polynomials.in_scales(rows.y - fitted, scale)
-    curvature = weight * jnp.maximum(stage.loss.curvature(u, stage.tuning), 0)
-    share, pull = (
-        part / curvature.sum() for part in (curvature, weight * u * stage.loss.weight(u, stage.tuning))
-    )
+    curvature = weight * jnp.maximum(stage.curvature(u), 0)
+    share, pull = (part / curvature.sum() for part in (curvature, weight * u * stage.weight(u)))
 
     between = jnp.concatenate(marked.between, axis=1)
     between -= share @ between
@@ -54,7 +52,7 @@ def held_out(rows: Rows, solution: Any, controls: Controls, settings: Settings) 
     return jnp.where(known & ~marked.alone.any(axis=0), predicted, jnp.nan)
 
 
-def _marked(term: Term, fits: Local, weight: Float[Array, "rows"], stage: Tuned, size: int) -> _Marked:
+def _marked(term: Term, fits: Local, weight: Float[Array, "rows"], stage: Loss, size: int) -> _Marked:
     x, used, bandwidth = lax.stop_gradient((term.x, weight > 0, term.bandwidth))
     ordered, order = lax.sort_key_val(jnp.where(used, x, jnp.inf), jnp.arange(len(x), dtype=jnp.int32))
     gaps = jnp.nan_to_num(jnp.diff(ordered, prepend=-jnp.inf, append=jnp.inf), nan=jnp.inf, posinf=jnp.inf)

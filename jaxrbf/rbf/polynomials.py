@@ -12,15 +12,10 @@ from jaxtyping import Bool, Float, Int
 from jaxrbf.rbf.medians import range_medians
 from jaxrbf.rbf.sums import Weights, window_sums
 from jaxrbf.rbf.windows import Windows, at_knots, in_order
-from jaxrbf.robust.losses import HUBER, SQUARED, TUKEY, Loss
+from jaxrbf.robust.losses import Huber, Loss, Squared, Tukey
 from jaxrbf.runtime.mapping import by_platform
 
 _MAX_STEPS = 500
-
-
-class Tuned(NamedTuple):
-    loss: Loss
-    tuning: ArrayLike
 
 
 class Sample(NamedTuple):
@@ -39,13 +34,13 @@ class Step(NamedTuple):
 
 def tunings(loss: str, tuning: ArrayLike) -> tuple[ArrayLike, ...]:
     """The constants of the losses that a window passes through: Tukey's fit starts from Huber's."""
-    return {"squared": (), "huber": (tuning,), "tukey": (HUBER.tuning, tuning)}[loss]
+    return {"squared": (), "huber": (tuning,), "tukey": (Huber.efficient, tuning)}[loss]
 
 
-def stages(constants: Sequence[ArrayLike] | Array) -> list[Tuned]:
+def stages(constants: Sequence[ArrayLike] | Array) -> list[Loss]:
     """The losses that go with `tunings`."""
-    robust = [Tuned(loss, constants[i]) for i, loss in enumerate((HUBER, TUKEY)[: len(constants)])]
-    return robust or [Tuned(SQUARED, SQUARED.tuning)]
+    robust: list[Loss] = [loss(constants[i]) for i, loss in enumerate((Huber, Tukey)[: len(constants)])]
+    return robust or [Squared(Squared.efficient)]
 
 
 def line_up(windows: Windows, response: Array, count: Array, prob: Array) -> Sample:
@@ -92,19 +87,19 @@ def leverages(
 
 
 def sums_under(
-    stage: Tuned, windows: Windows, sample: Sample, coefficients: Array
+    stage: Loss, windows: Windows, sample: Sample, coefficients: Array
 ) -> Float[Array, "sums knots"]:
-    weights = Weights(windows, sample.response, coefficients, lambda u: stage.loss.weight(u, stage.tuning))
+    weights = Weights(windows, sample.response, coefficients, stage.weight)
     return window_sums(weights, sample.weight)
 
 
 def sums_in_stage(
-    stages: Sequence[Tuned], index: Int[Array, ""], windows: Windows, sample: Sample, coefficients: Array
+    stages: Sequence[Loss], index: Int[Array, ""], windows: Windows, sample: Sample, coefficients: Array
 ) -> Float[Array, "sums knots"]:
     """An accelerator works out every stage's weights, since a branch would make it wait for the host."""
 
     def robustness(u: Array) -> Array:
-        return lax.select_n(index.astype(jnp.int32), *(loss.weight(u, tuning) for loss, tuning in stages))
+        return lax.select_n(index.astype(jnp.int32), *(loss.weight(u) for loss in stages))
 
     branches = [partial(sums_under, stage) for stage in stages]
     return by_platform(
@@ -135,7 +130,7 @@ def reachable(tolerance: ArrayLike, values: Array) -> Float[Array, ""]:
 
 
 def settle(
-    stage: Tuned, windows: Windows, sample: Sample, start: Array, degree: Array, tolerance: ArrayLike
+    stage: Loss, windows: Windows, sample: Sample, start: Array, degree: Array, tolerance: ArrayLike
 ) -> Step:
     """Reweight until no polynomial moves."""
 

@@ -5,7 +5,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxrbf.robust.location import m_location, m_location_step
-from jaxrbf.robust.losses import BREAKDOWN_TUNING, TUKEY
+from jaxrbf.robust.losses import BREAKDOWN_TUNING, Tukey
 from jaxrbf.robust.scales import m_scale, m_scale_step, mad, median
 from jaxrbf.runtime.implicit import differentiable_fixed_point
 
@@ -23,13 +23,13 @@ def robust_square(
     def step(point: tuple[Array, Array]) -> tuple[Array, Array]:
         location, scale = point
         return (
-            m_location_step(u, weight, location, one, TUKEY, TUKEY.tuning),
+            m_location_step(u, weight, location, one, Tukey(Tukey.efficient)),
             m_scale_step(u - location, weight, scale),
         )
 
     values, count = lax.stop_gradient((u, weight))
     one = jnp.ones_like(unit)
-    location = m_location(values, count, jnp.zeros_like(unit), one, TUKEY, TUKEY.tuning)
+    location = m_location(values, count, jnp.zeros_like(unit), one, Tukey(Tukey.efficient))
     scale = m_scale(values - location, count, one, BREAKDOWN_TUNING, 0.5, floor, floor**0.7)
     location, scale = differentiable_fixed_point(step, (location, scale))
     return jnp.where(has_spread, (middle + unit * location) ** 2 + (unit * scale) ** 2, middle**2)

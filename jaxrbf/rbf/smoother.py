@@ -15,11 +15,12 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
-from jaxrbf.data.problem import Controls, Settings
+from jaxrbf.problem import Controls, Settings
 from jaxrbf.rbf import polynomials
 from jaxrbf.rbf.loop import Stage
-from jaxrbf.rbf.polynomials import Sample, Step, Tuned
+from jaxrbf.rbf.polynomials import Sample, Step
 from jaxrbf.rbf.windows import Windows, at_knots, leading
+from jaxrbf.robust.losses import Loss
 from jaxrbf.runtime.in_jax import take
 from jaxrbf.runtime.mapping import by_platform, each, traced_for
 
@@ -69,7 +70,7 @@ class LocalPolynomials:
     settings: Settings
 
     @property
-    def stages(self) -> list[Tuned]:
+    def stages(self) -> list[Loss]:
         return polynomials.stages(polynomials.tunings(self.settings.loss, self.controls.tuning))
 
     def start(self) -> State:
@@ -134,7 +135,7 @@ class LocalPolynomials:
             moments = polynomials.sums_under(stage, windows, sample, coefficients)
             leverage = at_knots(windows, polynomials.leverages(windows, moments, degree)) * windows.reach
             u = response - take(at_knots(windows, coefficients), windows.knot_of)
-            weight = self.count / self.prob * stage.loss.weight(u, stage.tuning)
+            weight = self.count / self.prob * stage.weight(u)
             return jnp.sum(weight * take(leverage, windows.knot_of))
 
         terms = (

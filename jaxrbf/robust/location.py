@@ -14,11 +14,10 @@ def m_location_step(
     location: Float[Array, ""],
     scale: Float[Array, ""],
     loss: Loss,
-    tuning: Array,
 ) -> Float[Array, ""]:
     """One reweighted mean. It stays put where every row has weight 0."""
     xp = backend(values).xp
-    weight = count * loss.weight((values - location) / scale, tuning)
+    weight = count * loss.weight((values - location) / scale)
     total = xp.sum(weight)
     return location + xp.sum(weight * (values - location)) / xp.where(total > 0, total, 1)
 
@@ -29,7 +28,6 @@ def m_location(
     start: Float[Array, ""],
     scale: Float[Array, ""],
     loss: Loss,
-    tuning: Array,
 ) -> Float[Array, ""]:
     """The M-estimate of location that reweighting reaches from `start`."""
     ops = backend(values)
@@ -42,7 +40,7 @@ def m_location(
 
     def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         location, _, steps = state
-        moved = m_location_step(values, count, location, scale, loss, tuning)
+        moved = m_location_step(values, count, location, scale, loss)
         return moved, xp.abs(moved - location), steps + 1
 
     return ops.while_loop(unsettled, step, (start, xp.full_like(start, xp.inf), xp.array(0)))[0]

@@ -1,56 +1,88 @@
-"""The losses, as functions of a residual `u` in scales and a tuning constant `k`.
-
-Each computes with the library of its argument, JAX or NumPy.
-"""
+"""The losses, as functions of a residual `u` in scales. Each computes with the library of its argument."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-Function = Callable[[Any, Any], Any]
-
-
-class Loss(NamedTuple):
-    """`weight` is psi(u) / u and `curvature` is psi'(u), both 1 at u = 0."""
-
-    rho: Function
-    weight: Function
-    curvature: Function
-    tuning: float  # the constant that gives 95% efficiency at the normal
-
-
-def _inside(u: Any, k: Any) -> Any:
-    """1 - (u / k)^2, and 0 beyond k. Clipping first keeps a huge u from overflowing."""
-    return 1 - u.__array_namespace__().minimum(abs(u) * (1 / k), 1) ** 2
-
-
-def _huber_rho(u: Any, k: Any) -> Any:
-    core = u.__array_namespace__().minimum(abs(u), k)
-    return core * (2 * abs(u) - core)
-
-
-TUKEY = Loss(
-    rho=lambda u, k: 1 - (inside := _inside(u, k)) * inside**2,
-    weight=lambda u, k: _inside(u, k) ** 2,
-    curvature=lambda u, k: (inside := _inside(u, k)) * (5 * inside - 4),
-    tuning=4.685,
-)
-HUBER = Loss(
-    rho=_huber_rho,
-    weight=lambda u, k: k / u.__array_namespace__().maximum(abs(u), k),
-    curvature=lambda u, k: (abs(u) <= k).astype(u.dtype),
-    tuning=1.345,
-)
-SQUARED = Loss(
-    rho=lambda u, k: u**2,
-    weight=lambda u, k: u.__array_namespace__().ones_like(u),
-    curvature=lambda u, k: u.__array_namespace__().ones_like(u),
-    tuning=1.0,
-)
-
 BREAKDOWN_TUNING = 1.5476  # Tukey's constant for which mean rho = 1/2 at the standard normal
-LOSSES = {"tukey": TUKEY, "huber": HUBER, "squared": SQUARED}
+
+
+class _Constant(NamedTuple):
+    tuning: Any
+
+
+class Loss(_Constant):
+    """A loss with its tuning constant. It is a pytree, so that a change of the constant compiles nothing."""
+
+    efficient: ClassVar[float]  # the constant that gives 95% efficiency at the normal
+    is_robust: ClassVar[bool] = True
+    redescends: ClassVar[bool] = False  # a far row has no influence, and so the loss has local minima
+
+    def rho(self, u: Any) -> Any:
+        raise NotImplementedError
+
+    def weight(self, u: Any) -> Any:
+        """psi(u) / u, which is 1 at u = 0."""
+        raise NotImplementedError
+
+    def curvature(self, u: Any) -> Any:
+        """psi'(u), which is 1 at u = 0."""
+        raise NotImplementedError
+
+    def mean_curvature(self) -> Any:
+        """The mean of psi' at the standard normal, which is that of u psi. In the library of the constant."""
+        return normal_mean(lambda u: u**2 * self.weight(u + 0 * self.tuning))
+
+
+class Tukey(Loss):
+    efficient = 4.685
+    redescends = True
+
+    def rho(self, u: Any) -> Any:
+        inside = self._inside(u)
+        return 1 - inside * inside**2
+
+    def weight(self, u: Any) -> Any:
+        return self._inside(u) ** 2
+
+    def curvature(self, u: Any) -> Any:
+        inside = self._inside(u)
+        return inside * (5 * inside - 4)
+
+    def _inside(self, u: Any) -> Any:
+        """1 - (u / k)^2, and 0 beyond k. Clipping first keeps a huge u from overflowing."""
+        return 1 - u.__array_namespace__().minimum(abs(u) * (1 / self.tuning), 1) ** 2
+
+
+class Huber(Loss):
+    efficient = 1.345
+
+    def rho(self, u: Any) -> Any:
+        core = u.__array_namespace__().minimum(abs(u), self.tuning)
+        return core * (2 * abs(u) - core)
+
+    def weight(self, u: Any) -> Any:
+        return self.tuning / u.__array_namespace__().maximum(abs(u), self.tuning)
+
+    def curvature(self, u: Any) -> Any:
+        return (abs(u) <= self.tuning).astype(u.dtype)
+
+
+class Squared(Loss):
+    efficient = 1.0
+    is_robust = False
+
+    def rho(self, u: Any) -> Any:
+        return u**2
+
+    def weight(self, u: Any) -> Any:
+        return u.__array_namespace__().ones_like(u)
+
+    curvature = weight
+
+
+LOSSES: dict[str, type[Loss]] = {"tukey": Tukey, "huber": Huber, "squared": Squared}
 
 
 def normal_mean(function: Callable[[np.ndarray], Any]) -> Any:
@@ -59,8 +91,3 @@ def normal_mean(function: Callable[[np.ndarray], Any]) -> Any:
     density = np.exp(-(u**2) / 2)
     mean = function(u) @ density / density.sum()
     return float(mean) if isinstance(mean, np.generic) else mean
-
-
-def stiffness(loss: Loss, tuning: Any) -> Any:
-    """The mean of psi' at the standard normal, which is that of u psi."""
-    return normal_mean(lambda u: u**2 * loss.weight(u + 0 * tuning, tuning))  # in the library of `tuning`

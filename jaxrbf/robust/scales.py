@@ -7,7 +7,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float
 
-from jaxrbf.robust.losses import BREAKDOWN_TUNING, TUKEY
+from jaxrbf.robust.losses import BREAKDOWN_TUNING, Tukey
 
 MAD_TO_SIGMA = 1.4826
 _MAX_STEPS = 500
@@ -34,7 +34,7 @@ def m_scale_step(
     share: ArrayLike = 0.5,
 ) -> Float[Array, ""]:
     """One step toward the s that solves mean rho(residual / s) = share, for Tukey's rho."""
-    mean_rho = jnp.sum(count * TUKEY.rho(residuals / scale, tuning)) / jnp.sum(count)
+    mean_rho = jnp.sum(count * Tukey(tuning).rho(residuals / scale)) / jnp.sum(count)
     return scale * jnp.sqrt(mean_rho / share)
 
 
@@ -63,8 +63,8 @@ def m_scale(
 
     def step(now: _Bracket) -> _Bracket:
         u = residuals * jnp.exp(-now.guess)
-        excess = jnp.sum(count * TUKEY.rho(u, tuning)) / total - share
-        slope = 6 * jnp.sum(count * TUKEY.weight(u, tuning) * jnp.clip(u / tuning, -1, 1) ** 2) / total
+        excess = jnp.sum(count * Tukey(tuning).rho(u)) / total - share
+        slope = 6 * jnp.sum(count * Tukey(tuning).weight(u) * jnp.clip(u / tuning, -1, 1) ** 2) / total
         low, high = jnp.where(excess > 0, now.guess, now.low), jnp.where(excess > 0, now.high, now.guess)
         reach = 2.0**now.steps
         moved = now.guess + jnp.clip(excess / jnp.maximum(slope, 1e-30), -reach, reach)

@@ -2,7 +2,7 @@
 
 from operator import add
 
-from jaxrbf.data.problem import Controls
+from jaxrbf.problem import Controls
 from jaxrbf.runtime.backends import backend, leafwise
 from jaxrbf.smooth.descent import State
 from jaxrbf.smooth.equations import Equations, Point, newton, row_sums

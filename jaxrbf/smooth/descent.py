@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Bool, Float, Int
 
-from jaxrbf.data.problem import Controls
+from jaxrbf.problem import Controls
 from jaxrbf.runtime.backends import Array, backend, leafwise
 from jaxrbf.smooth.balance import Balance
 from jaxrbf.smooth.equations import (

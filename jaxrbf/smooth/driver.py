@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxrbf.data.inputs import Problem
 from jaxrbf.data.options import RESOLUTIONS, resolution_for
-from jaxrbf.data.problem import Controls, Settings, Solution
+from jaxrbf.problem import Controls, Settings, Solution
 from jaxrbf.runtime.backends import Array, in_float64, is_traced, is_tracing, leafwise
 from jaxrbf.runtime.threads import one_blas_thread
 from jaxrbf.smooth.curves import Curves, Tabulated

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxrbf.data.problem import Controls
+from jaxrbf.problem import Controls
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.balance import Balance, balanced
 from jaxrbf.smooth.families.family import Family

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxrbf.data.problem import Controls, Rows, Settings, Solution
+from jaxrbf.problem import Controls, Rows, Settings, Solution
 from jaxrbf.runtime.backends import Array, backend, leafwise
 from jaxrbf.runtime.blocks import over_blocks, to_device
 from jaxrbf.smooth.curves import Curves, Tabulated

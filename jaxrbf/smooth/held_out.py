@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxrbf.data.problem import Controls, Rows, Settings
+from jaxrbf.problem import Controls, Rows, Settings
 from jaxrbf.robust.leverage import without_own_row
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.runtime.blocks import slices

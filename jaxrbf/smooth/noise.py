@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import ndtri
 
-from jaxrbf.robust.losses import TUKEY
+from jaxrbf.robust.losses import Tukey
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.sample import Sample, under
 from jaxrbf.smooth.system import penalised_gram
@@ -31,7 +31,7 @@ def noise_sums(
     places: Places, u: Float[Array, "rows"], count: Array, ends: Float[Array, "2"], nodes: int
 ) -> Float[Array, "5 terms nodes"]:
     """The rows within `ends`, their loss and its square; and the far rows below the fit and above it."""
-    near, loss = count * attached(u, ends), TUKEY.rho(u, _TUNING)
+    near, loss = count * attached(u, ends), Tukey(_TUNING).rho(u)
     columns = near, near * loss, near * loss**2, (count - near) * (u < 0), (count - near) * (u > 0)
     return Places(places.nearest, places.share).sums(nodes, *columns)
 

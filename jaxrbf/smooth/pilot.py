@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from jaxrbf.data.problem import Rows
+from jaxrbf.problem import Rows
 from jaxrbf.runtime.backends import Array, backend, leafwise
 from jaxrbf.runtime.blocks import over_blocks
 from jaxrbf.runtime.threads import in_threads

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxrbf.data.problem import Rows
+from jaxrbf.problem import Rows
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.sample import Block, Layout
 from jaxrbf.smooth.tables import shifted

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxrbf.data.problem import Rows
+from jaxrbf.problem import Rows
 from jaxrbf.runtime.backends import Array, backend, leafwise
 from jaxrbf.runtime.blocks import over_blocks, slices
 from jaxrbf.runtime.threads import in_threads

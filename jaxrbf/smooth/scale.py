@@ -8,13 +8,13 @@ import math
 
 from jaxtyping import Float
 
-from jaxrbf.robust.losses import TUKEY, normal_mean, stiffness
+from jaxrbf.robust.losses import Tukey, normal_mean
 from jaxrbf.runtime.backends import Array, backend
 
 _CORE = 3.0
-_VARIANCE = stiffness(TUKEY, _CORE) / normal_mean(lambda u: TUKEY.weight(u, _CORE))
+_VARIANCE = Tukey(_CORE).mean_curvature() / normal_mean(lambda u: Tukey(_CORE).weight(u))
 WIDE_TUNING = 4.0
-_WIDE_LOG_LOSS = math.log(normal_mean(lambda u: TUKEY.rho(u, WIDE_TUNING)))
+_WIDE_LOG_LOSS = math.log(normal_mean(lambda u: Tukey(WIDE_TUNING).rho(u)))
 _SLOPES = (0.78, 1.6)  # of the log of the mean loss in that of the scale, at the breakdown constant and this
 
 
@@ -45,7 +45,7 @@ def scale_step(sums: tuple[Array, ...], spent: Float[Array, ""], robust: bool) -
 
 def floor_sums(u: Float[Array, "rows"], mass: Array, tuning: Float[Array, ""]) -> tuple[Array, Array]:
     """The rows' terms of the sums that `floor_step` needs."""
-    return mass, mass * TUKEY.rho(u, tuning)
+    return mass, mass * Tukey(tuning).rho(u)
 
 
 def floor_step(sums: tuple[Array, ...], tuning: Float[Array, ""]) -> Float[Array, ""]:

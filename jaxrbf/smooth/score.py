@@ -8,15 +8,15 @@ import math
 
 from jaxtyping import Float
 
-from jaxrbf.data.problem import Rows
-from jaxrbf.robust.losses import TUKEY, normal_mean, stiffness
+from jaxrbf.problem import Rows
+from jaxrbf.robust.losses import Tukey, normal_mean
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.families.family import Family, Observed
 from jaxrbf.smooth.scale import scale_step, scale_sums
 from jaxrbf.smooth.tables import class_of
 
-_SLOPE = TUKEY.tuning**2 / (3 * stiffness(TUKEY, TUKEY.tuning))
-_MEAN_LOSS = normal_mean(lambda u: TUKEY.rho(u, TUKEY.tuning))
+_SLOPE = Tukey.efficient**2 / (3 * Tukey(Tukey.efficient).mean_curvature())
+_MEAN_LOSS = normal_mean(lambda u: Tukey(Tukey.efficient).rho(u))
 _STEPS, _CLASSES = 14, 1024
 
 
@@ -26,7 +26,7 @@ def robust_square(
     """s is each row's own scale if those are known, and else the errors' core scale."""
     xp, weight = backend(errors).xp, weight / weight.sum()
     logs = _log_scale(errors, weight) if scales is None else xp.log(scales)
-    loss = TUKEY.rho(errors * xp.exp(-logs), TUKEY.tuning)
+    loss = Tukey(Tukey.efficient).rho(errors * xp.exp(-logs))
     return xp.exp(weight @ (2 * logs + _SLOPE * (loss - _MEAN_LOSS)))
 
 
@@ -39,7 +39,7 @@ def likelihood_score(
     """
     xp, family = backend(link).xp, family.held(loss)
     observed = Observed(rows.y, 0, rows.trials)
-    judged, most = family.judge(observed, link), TUKEY.tuning**2
+    judged, most = family.judge(observed, link), Tukey.efficient**2
     square = judged.deviate**2 if loss == "squared" else most * -xp.expm1(-(judged.deviate**2) / most)
     return xp.exp(weight @ (xp.where(known, square, most) + family.cost(observed)) / weight.sum())
 

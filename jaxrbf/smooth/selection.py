@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Float
 
-from jaxrbf.data.problem import Controls
+from jaxrbf.problem import Controls
 from jaxrbf.runtime.backends import Array, backend, ridge
 from jaxrbf.smooth.correlation import Order, estimate, hinted
 from jaxrbf.smooth.equations import Equations, Plan

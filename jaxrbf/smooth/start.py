@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxrbf.robust.losses import BREAKDOWN_TUNING, TUKEY
+from jaxrbf.robust.losses import BREAKDOWN_TUNING, Tukey
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.joint import Joint, with_constant
 from jaxrbf.smooth.sample import Sample, under
@@ -62,12 +62,12 @@ def _fitted(sample: Sample, terms: Terms, robust: bool) -> tuple[Array, tuple[Ar
 
     def step(now: _Starts) -> _Starts:
         residual, convex = block.y - now.coefficients @ design, now.steps < _CONVEX_STEPS
-        mean_loss = TUKEY.rho(residual / now.scale, BREAKDOWN_TUNING) @ informative
+        mean_loss = Tukey(BREAKDOWN_TUNING).rho(residual / now.scale) @ informative
         scale = xp.maximum(now.scale * (mean_loss[:, None] / share).clip(0.1, 4), sample.response.least_scale)
         u = residual / scale
         tilted = xp.where(u > 0, levels, 1 - levels) / xp.maximum(abs(u), _ROUNDED)
         weight = mass * (
-            xp.where(convex, tilted, TUKEY.weight(u, BREAKDOWN_TUNING)) if robust else xp.ones_like(u)
+            xp.where(convex, tilted, Tukey(BREAKDOWN_TUNING).weight(u)) if robust else xp.ones_like(u)
         )
         penalty = weight.sum(axis=1, keepdims=True) * ridge
         gradient = (weight * residual) @ design.T - penalty * now.coefficients

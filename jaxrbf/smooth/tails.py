@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxrbf.robust.losses import TUKEY
+from jaxrbf.robust.losses import Tukey
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.tables import class_of
 
@@ -88,5 +88,5 @@ def within(counts: Float[Array, "2 classes"], ends: Float[Array, "2"]) -> Float[
 def skewness(counts: Float[Array, "2 classes"], ends: Float[Array, "2"]) -> Float[Array, ""]:
     """By how many standard errors the attached rows' loss above the fit exceeds that below."""
     xp, size = backend(counts).xp, sizes(counts.dtype)
-    rows, loss = within(counts, ends), TUKEY.rho(size, _LONG)
+    rows, loss = within(counts, ends), Tukey(_LONG).rho(size)
     return (rows[1] - rows[0]) @ loss / xp.sqrt(rows.sum(axis=0) @ loss**2 + 1e-9)

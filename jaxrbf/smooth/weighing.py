@@ -56,7 +56,7 @@ class Weighing(NamedTuple):
         `slack` is more of it, in scales.
         """
         judged = self.judged / ((1 + doubt.clip(0, _MOST_DOUBT) * (1 - self.weight) / 4) ** 0.5 + slack)
-        weight = LOSSES[loss].weight(judged, tuning)
+        weight = LOSSES[loss](tuning).weight(judged)
         return self._replace(judged=judged, weight=weight, score=self.information * weight * self.residual)
 
     @property
@@ -77,7 +77,7 @@ class Weighing(NamedTuple):
         return bin_all(self.block.cells, fit.grids, self.score)
 
     def curvature(self, loss: str, tuning: Array) -> Float[Array, "rows"]:
-        return self.information * LOSSES[loss].curvature(self.judged, tuning)
+        return self.information * LOSSES[loss](tuning).curvature(self.judged)
 
 
 class Linked(NamedTuple):
@@ -143,7 +143,7 @@ def weigh(block: Block, fit: Tables, loss: str) -> Weighing:
         uneven,
         lambda: (ops.xp.ones_like(residual), ops.xp.zeros_like(residual), residual / fit.scale, block.mass),
     )
-    weight = LOSSES[loss].weight(judged, fit.tuning)
+    weight = LOSSES[loss](fit.tuning).weight(judged)
     return Weighing(
         block,
         places,

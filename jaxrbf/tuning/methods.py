@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jaxrbf.data.inputs import Problem, as_array, prepare
 from jaxrbf.data.options import Options
-from jaxrbf.data.problem import Controls, Refits, Rows, Settings, Solution
+from jaxrbf.problem import Controls, Refits, Rows, Settings, Solution
 from jaxrbf.runtime.backends import Array
 from jaxrbf.smooth import driver, fit, held_out, score
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxrbf.data.problem import Controls, Refits, Rows, Settings
+from jaxrbf.problem import Controls, Refits, Rows, Settings
 from jaxrbf.runtime.mapping import each
 from jaxrbf.tuning.methods import Solve, method
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxrbf.data.inputs import Problem
-from jaxrbf.data.problem import Controls, Rows, Settings
+from jaxrbf.problem import Controls, Rows, Settings
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.tuning.methods import method
 from jaxrbf.tuning.validation import Folds, Validation, validate, validate_in_numpy

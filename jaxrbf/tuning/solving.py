@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxrbf.data.inputs import Problem
 from jaxrbf.data.options import is_auto
-from jaxrbf.data.problem import Solution
+from jaxrbf.problem import Solution
 from jaxrbf.tuning.methods import method
 
 

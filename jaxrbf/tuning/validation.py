@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxrbf.data.inputs import Problem
-from jaxrbf.data.problem import Controls, Rows, Settings
+from jaxrbf.problem import Controls, Rows, Settings
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.score import likelihood_score
 from jaxrbf.tuning.methods import method

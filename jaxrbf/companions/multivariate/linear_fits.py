@@ -13,7 +13,7 @@ from jaxrbf.companions.multivariate.s_estimates import Candidate, Criterion
 from jaxrbf.companions.multivariate.s_search import continued, s_estimate
 from jaxrbf.companions.multivariate.sandwich import ScaleEquation, sandwich
 from jaxrbf.companions.multivariate.ties import find_ties
-from jaxrbf.robust.losses import HUBER, TUKEY
+from jaxrbf.robust.losses import Huber, Tukey
 from jaxrbf.runtime.blocks import some_rows
 from jaxrbf.runtime.compiled import compiled
 
@@ -65,10 +65,10 @@ def fit_huber(threshold: float | None, data: Data, floor: float, least_scale: fl
         tolerance = 1e-7  # scales, which is far below the standard errors
     found = jax.device_get(compiled(huber, data, start, fixed, floor, least_scale, tolerance))
     scale, errors = float(found.scale), _errors(data, found)
-    bend = max(HUBER.tuning * scale if threshold is None else fixed, _NARROWEST_BEND * scale)
+    bend = max(Huber.efficient * scale if threshold is None else fixed, _NARROWEST_BEND * scale)
     # The median has no slope to estimate, so the smooth scale of the same breakdown point stands in for it.
     equation = _scale_equation(errors, scale, least_scale) if threshold is None else None
-    covariance = compiled(sandwich, data, errors, bend, equation, loss=HUBER)
+    covariance = compiled(sandwich, data, errors, Huber(bend), equation)
     return LinearFit(found, errors, np.asarray(covariance), floor)
 
 
@@ -87,7 +87,7 @@ def fit_mm(data: Data, floor: float, least_scale: float) -> LinearFit:
     found = continued(REGRESSION, data, efficient, start)
     scale, errors = float(found.scale), _errors(data, found)
     equation = _scale_equation(_errors(data, start) if hold else errors, scale, least_scale)
-    covariance = compiled(sandwich, data, errors, _M_TUNING * scale, equation, loss=TUKEY)
+    covariance = compiled(sandwich, data, errors, Tukey(_M_TUNING * scale), equation)
     return LinearFit(found, errors, np.asarray(covariance), floor)
 
 

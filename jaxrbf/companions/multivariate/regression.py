@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from jaxrbf.companions.multivariate.moments import Data, gram, product, solve
 from jaxrbf.companions.multivariate.s_estimates import UNDAMPED_STEPS, Candidate, Model
-from jaxrbf.robust.losses import HUBER
+from jaxrbf.robust.losses import Huber
 from jaxrbf.robust.scales import median_between
 
 _NORMAL_QUARTILE = 0.6745
@@ -62,7 +62,7 @@ def huber(
     """
 
     def bend(scale: Array) -> Array:
-        return jnp.where(jnp.isnan(threshold), HUBER.tuning * scale, threshold)
+        return jnp.where(jnp.isnan(threshold), Huber.efficient * scale, threshold)
 
     def step(now: _Newton) -> _Newton:
         sizes = jnp.abs(now.residuals)
@@ -75,8 +75,8 @@ def huber(
 
         def curvature() -> Array:
             # A little of the reweighting's matrix keeps the rank when few rows lie inside the threshold.
-            inside = HUBER.curvature(now.residuals, k)
-            return gram(data.x, data.count * jnp.maximum(inside, 1e-3 * HUBER.weight(now.residuals, k)))
+            inside = Huber(k).curvature(now.residuals)
+            return gram(data.x, data.count * jnp.maximum(inside, 1e-3 * Huber(k).weight(now.residuals)))
 
         hessian = lax.cond(now.stale, curvature, lambda: now.hessian)
         pull = product(data.x, data.count * jnp.clip(now.residuals, -k, k))
@@ -117,5 +117,5 @@ def huber(
         steps=jnp.array(0),
     )
     end = lax.while_loop(lambda now: ~now.converged & (now.steps < _MAX_STEPS), step, first)
-    weights = data.count * HUBER.weight(end.residuals, bend(end.scale))
+    weights = data.count * Huber(bend(end.scale)).weight(end.residuals)
     return Candidate(end.coefficients, end.scale, weights, end.converged, end.steps)

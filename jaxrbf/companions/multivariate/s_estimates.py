@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxrbf.companions.multivariate.moments import WILD, Data, product
-from jaxrbf.robust.losses import TUKEY
+from jaxrbf.robust.losses import Tukey
 from jaxrbf.robust.scales import m_scale
 from jaxrbf.runtime.mapping import by_platform
 from jaxrbf.runtime.stacks import unstacked
@@ -79,7 +79,7 @@ def descend(data: Data, criterion: Criterion, parameters: Any, scale: Any, model
             data.untied is not None
         ):  # the scale and the fit then hear different rows, and can chase each other
             scale = jnp.where(now.steps < UNDAMPED_STEPS, scale, jnp.sqrt(scale * now.scale))
-        weights = data.count * TUKEY.weight(misfit / scale, criterion.widening * criterion.tuning)
+        weights = data.count * Tukey(criterion.widening * criterion.tuning).weight(misfit / scale)
         change = jnp.max(jnp.abs(weights - now.weights))
         converged = change <= jnp.maximum(criterion.tolerance, 0.1 * criterion.floor / scale)
         return Candidate(model.refit(data, now.parameters, weights), scale, weights, converged, now.steps + 1)

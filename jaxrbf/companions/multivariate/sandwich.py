@@ -8,7 +8,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxrbf.companions.multivariate.moments import Data, gram, leverages, product, solve
-from jaxrbf.robust.losses import TUKEY, Loss
+from jaxrbf.robust.losses import Loss, Tukey
 
 
 class ScaleEquation(NamedTuple):
@@ -19,15 +19,15 @@ class ScaleEquation(NamedTuple):
 
 
 def sandwich(
-    data: Data, errors: Float[Array, "rows"], bend: float, scale: ScaleEquation | None, loss: Loss
+    data: Data, errors: Float[Array, "rows"], loss: Loss, scale: ScaleEquation | None
 ) -> Float[Array, "columns columns"]:
     """The sandwich of the equations sum psi(r) x = 0, and of the scale's if there is one.
 
-    That is the covariance of Croux, Dhaene and Hoorelbeke (2003) for independent errors. `bend` is the
-    loss's constant in the units of y.
+    That is the covariance of Croux, Dhaene and Hoorelbeke (2003) for independent errors. The loss's
+    constant is in the units of y.
     """
-    x, weights = data.x, data.count * loss.weight(errors, bend)
-    psi, slopes = weights * errors, data.count * loss.curvature(errors, bend)
+    x, weights = data.x, data.count * loss.weight(errors)
+    psi, slopes = weights * errors, data.count * loss.curvature(errors)
     # A row of leverage h has pulled the fit to itself, and its residual shows only 1 - h of its noise.
     # The average row stands in for the rest: otherwise a level with one row would seem to have no error.
     leverage = leverages(x, weights)
@@ -38,9 +38,9 @@ def sandwich(
         return solve(bread, solve(bread, meat).T)
 
     # Solve the scale's equation for the change in log scale, and put that into the others.
-    rho = TUKEY.rho(scale.residuals, scale.bend)
+    rho = Tukey(scale.bend).rho(scale.residuals)
     excess = data.say * (rho - jnp.average(rho, weights=data.say))
-    rho_slopes = 6 * data.say * TUKEY.weight(scale.residuals, scale.bend) * scale.residuals / scale.bend**2
+    rho_slopes = 6 * data.say * Tukey(scale.bend).weight(scale.residuals) * scale.residuals / scale.bend**2
     drift = product(x, slopes * errors) / jnp.sum(rho_slopes * scale.residuals)
     bread -= jnp.outer(drift, product(x, rho_slopes))  # which is 0 at an S-estimate
     cross = jnp.outer(drift, product(x, psi * excess))

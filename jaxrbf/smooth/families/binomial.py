@@ -73,7 +73,7 @@ class Binomial(Family):
 
     def weight(self, deviate: Array, judged: Judged, loss: str, tuning: Array) -> Array:
         beyond = backend(deviate).xp.maximum(abs(deviate) - _WHOLE, 0) * ~self.binary
-        return LOSSES[loss].weight(2 * beyond, tuning)
+        return LOSSES[loss](tuning).weight(2 * beyond)
 
     def tabulated(self, loss: str, tuning: Array) -> Array:
         return self.moments

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxrbf.robust.losses import LOSSES, TUKEY
+from jaxrbf.robust.losses import LOSSES, Tukey
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.tables import Places, class_of
 
@@ -152,7 +152,7 @@ class Family(Parameters):
         """
         if loss == "huber":
             return (1 + judged.working**2 / (judged.variance * tuning**2)) ** -0.5
-        return LOSSES[loss].weight(deviate, tuning)
+        return LOSSES[loss](tuning).weight(deviate)
 
     def prior(self, fitted: Float[Array, "rows"]) -> Float[Array, "rows"]:
         """Each row's precision toward the typical link. It fades, so that no far row has much pull."""
@@ -232,7 +232,7 @@ class Family(Parameters):
 
 def _spread_weight(deviate: Array, loss: str) -> Array:
     """Stricter than the terms' own, or else near outliers would widen the family until it held them all."""
-    return 1 + 0 * deviate if loss == "squared" else TUKEY.weight(deviate, _CORE)
+    return 1 + 0 * deviate if loss == "squared" else Tukey(_CORE).weight(deviate)
 
 
 def bounded(link: Array) -> Array:

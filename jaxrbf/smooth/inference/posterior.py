@@ -37,7 +37,7 @@ def infer(problem: Problem, solution: Any, u: np.ndarray) -> Uncertainty:
         psi = (
             model.weighed(slice(None)).rows.psi
             if family
-            else u * LOSSES[model.loss].weight(u, model.fit.tuning)
+            else u * LOSSES[model.loss](model.fit.tuning).weight(u)
         )
         mass = rows.count / rows.prob / of_prob(rows)
         correlation, inflated = inflation(

@@ -7,7 +7,7 @@ from jaxtyping import Float
 from pandas import DataFrame
 from pandas.util import hash_pandas_object
 
-from jaxrbf.data.problem import Rows
+from jaxrbf.problem import Rows
 
 PerRow = Float[np.ndarray, "rows"]
 _OBSERVED = 1 / 3  # so one row adds at most 3 to a chi-square, short of significance at 5%

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrbf.data.problem import Role, Settings
 from jaxrbf.data.sizes import FEW_LEVELS
+from jaxrbf.problem import Role, Settings
 from jaxrbf.runtime.backends import Array, backend, leafwise
 from jaxrbf.smooth.tables import Basis
 from jaxrbf.smooth.terms.curve import Curve

@@ -30,12 +30,12 @@ def mgcv_errors(samples: list[Sample]) -> np.ndarray:
 def compare(design: str) -> list[object]:
     samples = [draw(design, replicate) for replicate in range(REPLICATES)]
     ours = np.median([s.rmse(jaxrbf.AdditiveRegressor().fit(s.x, s.y).fitted_) for s in samples])
-    scat, told = np.median(mgcv_errors(samples), axis=0) if has_r("mgcv") else (np.nan, np.nan)
-    return [design, ours, scat, ours / scat, told, ours / told]
+    scat, oracle = np.median(mgcv_errors(samples), axis=0) if has_r("mgcv") else (np.nan, np.nan)
+    return [design, ours, scat, ours / scat, oracle, ours / oracle]
 
 
 def main() -> None:
-    header = ["design", "jaxrbf", "mgcv scat", "ratio", "mgcv told the outliers", "ratio"]
+    header = ["design", "jaxrbf", "mgcv scat", "ratio", "oracle mgcv", "ratio"]
     print_table(header, map(compare, FRESH + MAIN))
 
 

@@ -26,12 +26,12 @@ def draw(seed: int | list[int]) -> tuple[np.ndarray, np.ndarray]:
 
 def fit_all(seed: int) -> dict[str, IndexRegressor]:
     X, y = draw(seed)
-    spoiled = X.copy()
-    spoiled[WILD_ROW, 0] = WILD_VALUE
+    contaminated = X.copy()
+    contaminated[WILD_ROW, 0] = WILD_VALUE
     return {
         "SIR, clean": IndexRegressor(SIR(1)).fit(X, y),
-        "SIR, one outlier": IndexRegressor(SIR(1)).fit(spoiled, y),
-        "DAME, one outlier": IndexRegressor(DAME(1)).fit(spoiled, y),
+        "SIR, one outlier": IndexRegressor(SIR(1)).fit(contaminated, y),
+        "DAME, one outlier": IndexRegressor(DAME(1)).fit(contaminated, y),
     }
 
 

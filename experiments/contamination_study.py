@@ -48,11 +48,11 @@ class Design(NamedTuple):
         return jnp.stack([curve(column) for curve, column in zip(self.curves, x.T, strict=True)], axis=1)
 
     def draw(self, key: Array, share: float | Array) -> simulation.Sample:
-        covariates, errors, spoiling = jax.random.split(key, 3)
+        covariates, errors, contamination = jax.random.split(key, 3)
         x = jax.random.uniform(covariates, (ROWS, len(self.curves)))
         truth = self.components(x).sum(axis=1)
         clean = simulation.Sample(x, truth, self.noise * jax.random.normal(errors, (ROWS,)))
-        return simulation.shifted(share, *self.bad_errors)(spoiling, clean)
+        return simulation.shifted(share, *self.bad_errors)(contamination, clean)
 
     def fit(self, sample: simulation.Sample, method: str, **options: Any) -> Any:
         bandwidth = self.bandwidth if method == "rbf" else "auto"
@@ -118,8 +118,9 @@ def run(replicates: int, folder: Path) -> pd.DataFrame:
                 out=folder / f"{name}-{method}-{loss}",
                 sweep=np.array(PERCENTS) / 100,
             )
-        for percent, own in zip(PERCENTS, simulation.by_value(results), strict=True):
-            rows.append({"design": name, "method": method, "loss": loss, "percent": percent} | summarise(own))
+        for percent, at_percent in zip(PERCENTS, simulation.by_value(results), strict=True):
+            labels = {"design": name, "method": method, "loss": loss, "percent": percent}
+            rows.append(labels | summarise(at_percent))
     return pd.DataFrame(rows)
 
 

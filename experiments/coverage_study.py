@@ -63,7 +63,7 @@ def useless_p_value(sample: Sample, term: int) -> float:
 
 
 def growing_noise(replicate: int) -> dict[str, float]:
-    """The noise grows from 0.05 to 1 along x1, and a tenth of the rows are shifted by 15 times their own."""
+    """The noise grows from 0.05 to 1 along x1, and a tenth of the rows are shifted by 15 times theirs."""
     sample = draw("shift10", replicate)
     along = sample.x[:, 0]
     noise = 0.05 + 0.95 * along
@@ -72,13 +72,13 @@ def growing_noise(replicate: int) -> dict[str, float]:
     held = new_rows_held(
         model, sample, noise * np.random.default_rng([1, replicate]).standard_normal(len(noise))
     )
-    listed = np.isin(np.arange(len(noise)), model.outliers().index)
+    flagged = np.isin(np.arange(len(noise)), model.outliers().index)
     return {
         "new rows": held.mean(),
         "quietest third": held[along < 1 / 3].mean(),
         "noisiest third": held[along > 2 / 3].mean(),
-        "shifted rows listed": listed[sample.shifted].mean(),
-        "others listed": listed[~sample.shifted].mean(),
+        "shifted rows flagged": flagged[sample.shifted].mean(),
+        "others flagged": flagged[~sample.shifted].mean(),
     }
 
 
@@ -100,7 +100,7 @@ def awkward(design: str, replicate: int) -> dict[str, float]:
     return {
         "pointwise": np.mean(((lower < centred) & (centred < upper))[:, 1:]),
         "new rows": new_rows_held(model, sample._replace(components=curves), NOISE * errors[1]).mean(),
-        "listed": model.is_outlier().mean(),
+        "flagged": model.is_outlier().mean(),
         "false alarms": float(model.summary().terms["p_value"].iloc[0] < 0.05),
     }
 

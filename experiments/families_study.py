@@ -1,4 +1,4 @@
-"""Each family, clean and spoiled: its error beside mgcv's, its bands, its test, and the rows it lists."""
+"""Each family, clean and contaminated: its error beside mgcv's, its bands, its test and its flagged rows."""
 
 import warnings
 from typing import Any
@@ -36,8 +36,8 @@ def errors(name: str, replicates: int) -> list[float]:
         MGCV.format(family=R_FAMILIES["negative_binomial" if "over" in name else DESIGNS[name].family]),
         [],
     )
-    for spoiled in (False, True):
-        tables = [draw(name, seed, spoiled)[0].assign(replicate=seed) for seed in range(replicates)]
+    for contaminated in (False, True):
+        tables = [draw(name, seed, contaminated)[0].assign(replicate=seed) for seed in range(replicates)]
         ours = np.median(
             [np.sqrt(np.mean((fitted(name, t).predict_link(t) - t["truth"]) ** 2)) for t in tables]
         )
@@ -46,21 +46,21 @@ def errors(name: str, replicates: int) -> list[float]:
             if has_r("mgcv")
             else np.full((1, 2), np.nan)
         )
-        found += [ours, *(ours / np.median(peers, axis=0))[: 1 + spoiled]]
+        found += [ours, *(ours / np.median(peers, axis=0))[: 1 + contaminated]]
     return found
 
 
-def judged(name: str, replicate: int, spoiled: bool) -> list[float]:
-    data, curves = draw(name, replicate, spoiled)
+def one_replicate(name: str, replicate: int, contaminated: bool) -> list[float]:
+    data, curves = draw(name, replicate, contaminated)
     model = fitted(name, data, "a + b + c + d")
-    (lower, upper), listed, bad = model.bands(data), model.is_outlier(), data["bad"] == 1
+    (lower, upper), flagged, bad = model.bands(data), model.is_outlier(), data["bad"] == 1
     held = np.mean((lower[:, :3] < curves) & (curves < upper[:, :3]))
-    found = [listed[bad].mean() if bad.any() else np.nan] * spoiled
-    return [held, model.summary().terms.loc["d", "p_value"] < 0.05, listed[~bad].mean(), *found]
+    found = [flagged[bad].mean() if bad.any() else np.nan] * contaminated
+    return [held, model.summary().terms.loc["d", "p_value"] < 0.05, flagged[~bad].mean(), *found]
 
 
 def bands(name: str, replicates: int) -> list[float]:
-    runs = [judged(name, seed, False) + judged(name, seed, True) for seed in range(replicates)]
+    runs = [one_replicate(name, seed, False) + one_replicate(name, seed, True) for seed in range(replicates)]
     return np.nanmean(runs, axis=0).tolist()
 
 
@@ -70,11 +70,11 @@ def bands(name: str, replicates: int) -> list[float]:
 @click.option("--tests", default=200, show_default=True, help="Replicates for bands and tests; 0 skips them.")
 def main(names: tuple[str, ...], fits: int, tests: int) -> None:
     if fits:
-        header = ["RMSE, clean", "over mgcv", "RMSE, spoiled", "over mgcv", "over mgcv told the outliers"]
+        header = ["RMSE, clean", "over mgcv", "RMSE, contaminated", "over mgcv", "over oracle mgcv"]
         tabulate(header, errors, names or DESIGNS, fits)
     if tests:
-        each = ["bands", "false alarms", "good rows listed"]
-        header = [f"clean: {each[0]}", *each[1:], f"spoiled: {each[0]}", *each[1:], "bad rows listed"]
+        each = ["bands", "false alarms", "good rows flagged"]
+        header = [f"clean: {each[0]}", *each[1:], f"contaminated: {each[0]}", *each[1:], "bad rows flagged"]
         tabulate(header, bands, names or DESIGNS, tests)
 
 

@@ -1,4 +1,4 @@
-"""Simulated counts, labels, shares and amounts, each clean or with a tenth of its rows spoiled."""
+"""Simulated counts, labels, shares and amounts, each clean or with a tenth of its rows contaminated."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Design(NamedTuple):
     level: float  # the link is this plus `size` times the curves
     size: float
     draw: Callable[[Rng, np.ndarray], np.ndarray]  # given the means
-    spoil: Callable[[Rng, np.ndarray, np.ndarray], np.ndarray]  # given y and the links
+    contaminate: Callable[[Rng, np.ndarray, np.ndarray], np.ndarray]  # given y and the links
     trials: int = 1
 
 
@@ -67,7 +67,7 @@ DESIGNS = {
 }
 
 
-def draw(name: str, replicate: int, spoiled: bool, rows: int = 1000) -> tuple[pd.DataFrame, np.ndarray]:
+def draw(name: str, replicate: int, contaminated: bool, rows: int = 1000) -> tuple[pd.DataFrame, np.ndarray]:
     """The table, in which d has no effect; and the centred curves of a, b and c."""
     design, rng = DESIGNS[name], np.random.default_rng([11, replicate])
     a, b, c, d = rng.random((4, rows))
@@ -75,6 +75,6 @@ def draw(name: str, replicate: int, spoiled: bool, rows: int = 1000) -> tuple[pd
     curves -= curves.mean(axis=0)
     truth = design.level + curves.sum(axis=1)
     clean = design.draw(rng, expit(truth) if design.family == "binomial" else np.exp(truth))
-    y = np.where(spoiled & (rng.random(rows) < 0.1), design.spoil(rng, clean, truth), clean)
+    y = np.where(contaminated & (rng.random(rows) < 0.1), design.contaminate(rng, clean, truth), clean)
     columns = {"a": a, "b": b, "c": c, "d": d, "y": y, "truth": truth, "bad": (y != clean).astype(int)}
     return pd.DataFrame(columns).assign(trials=design.trials), curves

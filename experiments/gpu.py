@@ -80,7 +80,7 @@ def linear(on_gpu: bool) -> Callable[[], Any]:
 
 class Task(NamedTuple):
     prepare: Callable[[bool], Callable[[], Any]]
-    own_jit: bool = False
+    user_jit: bool = False
 
 
 GRID = "exact airquality grid"
@@ -88,8 +88,8 @@ STUDY = f"study of default fits, {REPLICATES[True]:,} (CPU: {REPLICATES[False]:,
 TASKS = {
     GRID: Task(partial(grid, folds=None)),
     STUDY: Task(study),
-    "default fit, 500 x 4": Task(partial(fit, rows=500, dtype="float64"), own_jit=True),
-    "default fit, 10,000,000 x 4, float32": Task(partial(fit, rows=10**7, dtype="float32"), own_jit=True),
+    "default fit, 500 x 4": Task(partial(fit, rows=500, dtype="float64"), user_jit=True),
+    "default fit, 10,000,000 x 4, float32": Task(partial(fit, rows=10**7, dtype="float32"), user_jit=True),
     "tune_bandwidth, 500 x 10": Task(tuning),
     "approximate airquality grid": Task(partial(grid, folds="approximate")),
     "the estimator, 5,000,000 x 4": Task(estimator),
@@ -123,7 +123,8 @@ def last_line(arguments: list[str], limit: float, **settings: str) -> str:
 def print_targets(times: dict[str, tuple[float, float]]) -> None:
     """From the first and second calls on a card. What was not measured is NaN, and meets no target."""
     grid, rate = times[GRID][1], REPLICATES[True] / times[STUDY][1]
-    first = max((own[0] for own in times.values()), key=lambda own: math.inf if math.isnan(own) else own)
+    first_calls = [first for first, _ in times.values()]
+    first = max(first_calls, key=lambda seconds: math.inf if math.isnan(seconds) else seconds)
     print("\n| on a GPU | target | measured | met |\n|---|---|---|---|")
     print(f"| exact grid, s | at most {GRID_SECONDS} | {grid:.3g} | {grid <= GRID_SECONDS} |")
     print(f"| default fits a second | at least {FITS_A_SECOND:,} | {rate:,.0f} | {rate >= FITS_A_SECOND} |")
@@ -133,6 +134,7 @@ def print_targets(times: dict[str, tuple[float, float]]) -> None:
 def main() -> int:
     end, lines = time.monotonic() + SECONDS, []
     quick = {"XLA_FLAGS": f"{QUICK_COMPILATION} {os.environ.get('XLA_FLAGS', '')}"}
+    no_cache = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
 
     def run(arguments: list[str], limit: float, **settings: str) -> str:
         lines.append(last_line(arguments, max(min(limit, end - time.monotonic()), 0.01), **settings))
@@ -142,8 +144,8 @@ def main() -> int:
         print(f"\n| {device} | first s | again s |\n|---|---|---|")
         times = dict.fromkeys(TASKS, (math.nan, math.nan))
         for name, task in TASKS.items():
-            own = settings | (quick if task.own_jit else {}) | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-            if (line := run(["-m", "experiments.gpu", name], TASK_SECONDS, **own))[0].isdigit():
+            environment = settings | (quick if task.user_jit else {}) | no_cache
+            if (line := run(["-m", "experiments.gpu", name], TASK_SECONDS, **environment))[0].isdigit():
                 times[name] = first, again = float(line.split()[0]), float(line.split()[1])
                 line = f"{first:.3g} | {again:.3g}"
             print(f"| {name} | {line} |", flush=True)

@@ -26,7 +26,7 @@ class Design(NamedTuple):
 def crossed(function: Callable[..., np.ndarray], first: pd.Series, second: pd.Series) -> list[np.ndarray]:
     """A function of two covariates as a main effect of each, and their interaction."""
     a, b = first.to_numpy(), second.to_numpy()
-    (few_a, few_b) = (np.sort(own)[len(own) // 400 :: len(own) // 200 or 1] for own in (a, b))
+    (few_a, few_b) = (np.sort(x)[len(x) // 400 :: len(x) // 200 or 1] for x in (a, b))
     mains = [function(a[:, None], few_b).mean(axis=1), function(few_a, b[:, None]).mean(axis=1)]
     return [*mains, function(a, b) - sum(mains)]
 
@@ -88,7 +88,7 @@ DESIGNS = {
 }
 
 
-def draw(name: str, replicate: int, rows: int = 1000, spoiled: float = 0.1, levels: int = 0) -> Draw:
+def draw(name: str, replicate: int, rows: int = 1000, contamination: float = 0.1, levels: int = 0) -> Draw:
     design, rng = DESIGNS[name], np.random.default_rng([7, replicate])
     a, b, c = rng.random((3, rows))
     if design.normal:
@@ -98,6 +98,6 @@ def draw(name: str, replicate: int, rows: int = 1000, spoiled: float = 0.1, leve
     g, h = rng.choice(levels, rows, p=shares / shares.sum()), rng.integers(4, size=rows)
     data = pd.DataFrame({"a": a, "b": b, "c": c, "g": g, "h": h})
     effects = np.transpose([*design.effects(data, rng), np.sin(4 * c)])
-    data["truth"], data["shifted"] = effects.sum(axis=1), (rng.random(rows) < spoiled).astype(int)
+    data["truth"], data["shifted"] = effects.sum(axis=1), (rng.random(rows) < contamination).astype(int)
     data["y"] = data["truth"] + NOISE * rng.standard_normal(rows) + SHIFT * data["shifted"]
     return Draw(data, effects)

@@ -14,7 +14,7 @@ import jaxrbf
 from experiments.benchmarks.harness import has_r, print_table, run_r
 from experiments.term_designs import DESIGNS, Draw, draw
 
-SPOILED = (0.0, 0.3)
+CONTAMINATIONS = (0.0, 0.3)
 MGCV = """
 suppressMessages(library(mgcv))
 for (rows in split(data, data$replicate)) {{
@@ -35,8 +35,11 @@ def errors(name: str, replicates: int) -> list[float]:
     """For each share of shifted rows, the median RMSE, and its ratio to that of mgcv without those rows."""
     design, found = DESIGNS[name], []
     script = MGCV.format(terms=design.mgcv, knots="list(a = c(0, 1))" if '"cc"' in design.mgcv else "NULL")
-    for spoiled in SPOILED:
-        tables = [draw(name, seed, spoiled=spoiled).data.assign(replicate=seed) for seed in range(replicates)]
+    for contamination in CONTAMINATIONS:
+        tables = [
+            draw(name, seed, contamination=contamination).data.assign(replicate=seed)
+            for seed in range(replicates)
+        ]
         ours = np.median(
             [np.sqrt(np.mean((fitted(design.formula, t).fitted_ - t["truth"]) ** 2)) for t in tables]
         )
@@ -44,7 +47,7 @@ def errors(name: str, replicates: int) -> list[float]:
     return found
 
 
-def judged(name: str, replicate: int) -> list[float]:
+def one_replicate(name: str, replicate: int) -> list[float]:
     """Of the design's own term: the last before c."""
     (data, effects), formula = draw(name, replicate), DESIGNS[name].formula
     model = fitted(formula, data)
@@ -71,7 +74,7 @@ def _suggested(formula: str, absent: Draw) -> float:
 
 
 def bands(name: str, replicates: int) -> list[float]:
-    return np.mean([judged(name, replicate) for replicate in range(replicates)], axis=0).tolist()
+    return np.mean([one_replicate(name, replicate) for replicate in range(replicates)], axis=0).tolist()
 
 
 def tabulate(
@@ -88,7 +91,7 @@ def tabulate(
 @click.option("--tests", default=200, show_default=True, help="Replicates for bands and tests; 0 skips them.")
 def main(names: tuple[str, ...], fits: int, tests: int) -> None:
     if fits:
-        header = ["RMSE, clean", "over mgcv", "RMSE, 30% shifted", "over mgcv told the outliers"]
+        header = ["RMSE, clean", "over mgcv", "RMSE, 30% shifted", "over oracle mgcv"]
         tabulate(header, errors, names or DESIGNS, fits)
     if tests:
         header = ["pointwise", "simultaneous", "new rows", "false alarms", "those of `interactions`"]

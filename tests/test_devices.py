@@ -32,8 +32,8 @@ def lengths_of_loops(jaxpr):
         if step.primitive.name == "scan" and step.params["unroll"] == 1:
             yield step.params["length"]
         inner = list(jaxprs_in_params(step.params))
-        for own in inner[-1:] if step.params.get("branches_platforms") else inner:
-            yield from lengths_of_loops(own)
+        for body in inner[-1:] if step.params.get("branches_platforms") else inner:
+            yield from lengths_of_loops(body)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_a_gpus_block_is_no_wider_than_a_chunk():
 
     with traced_for("gpu"):
         jaxrbf.simulate(lambda key: jax.random.normal(key, (2,)), estimate, 64, chunk_size=16)
-    assert [own.size for own in sizes] == [16] * 4
+    assert [block.size for block in sizes] == [16] * 4
 
 
 def test_a_gpus_linear_fit_has_no_loop_over_blocks_of_rows():
@@ -128,7 +128,7 @@ def test_a_gpus_linear_fit_has_no_loop_over_blocks_of_rows():
         jax.jit(huber).trace(data, *arguments),
         jax.jit(sandwich).trace(data, rows, Huber(1.0), None),
     )
-    assert [length for own in traces for length in lengths_of_loops(own.jaxpr.jaxpr)] == []
+    assert [length for trace in traces for length in lengths_of_loops(trace.jaxpr.jaxpr)] == []
 
 
 @pytest.mark.versions

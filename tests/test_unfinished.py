@@ -36,12 +36,12 @@ def test_any_nesting_of_vmaps_gives_what_a_while_loop_gives(seed):
     has = random.random((len(sizes), 3)) < 0.5
     has[np.arange(len(sizes)), random.integers(0, 3, len(sizes))] = True
     ranges = (0.1, 50), (0.3, 0.9), (0.5, 2)
-    arguments = [random.uniform(*own, sizes[has[:, i]]) for i, own in enumerate(ranges)]
+    arguments = [random.uniform(*bounds, sizes[has[:, i]]) for i, bounds in enumerate(ranges)]
 
     def nested(loop, **more):
-        function = lambda *own: shrink(loop, *own, **more)  # noqa: E731
-        for own in has[::-1]:
-            function = jax.vmap(function, [0 if axis else None for axis in own])
+        function = lambda *values: shrink(loop, *values, **more)  # noqa: E731
+        for mapped in has[::-1]:
+            function = jax.vmap(function, [0 if axis else None for axis in mapped])
         return jax.jit(function)(*arguments)
 
     expected = nested(lax.while_loop)
@@ -54,7 +54,7 @@ def test_any_nesting_of_vmaps_gives_what_a_while_loop_gives(seed):
 def test_a_few_slow_items_do_not_keep_the_others_working(platform, most):
     rate, passes = np.where(np.arange(512) % 128 == 127, 0.98, 0.5), []
     with traced_for(platform):
-        found = jax.vmap(lambda own: shrink(queued_loop, 1e3, own, 1.0, passes, tail=1 / 128))(rate)
+        found = jax.vmap(lambda rate: shrink(queued_loop, 1e3, rate, 1.0, passes, tail=1 / 128))(rate)
     jax.effects_barrier()
     assert found["steps"].max() > 30 * np.median(found["steps"])
     assert found["steps"].sum() <= sum(items.size for items in passes) <= most * found["steps"].sum()
@@ -62,7 +62,7 @@ def test_a_few_slow_items_do_not_keep_the_others_working(platform, most):
 
 def test_an_empty_batch_and_one_that_is_finished_take_no_step():
     with traced_for("gpu"):
-        steps = jax.vmap(lambda own: shrink(queued_loop, own, 0.5, 1.0, tail=0.25)["steps"])
+        steps = jax.vmap(lambda start: shrink(queued_loop, start, 0.5, 1.0, tail=0.25)["steps"])
         assert steps(jnp.zeros(0)).shape == (0,)
         assert not steps(jnp.zeros(40)).any()
 

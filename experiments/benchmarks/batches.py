@@ -29,7 +29,7 @@ def report(to: list[np.ndarray], values: Array) -> None:
 
     @custom_vmap
     def send(values: Array) -> tuple[()]:
-        jax.debug.callback(lambda own: to.append(np.array(own)), values)
+        jax.debug.callback(lambda batch: to.append(np.array(batch)), values)
         return ()
 
     send.def_vmap(lambda size, batched, values: (send(values), ()))
@@ -96,13 +96,13 @@ def mapping_seconds() -> list[list[Any]]:
 
     programs = [
         program(partial(lax.map, fitted), None),
-        *(program(jax.vmap(fitted), own) for own in (None, "gpu")),
+        *(program(jax.vmap(fitted), platform) for platform in (None, "gpu")),
     ]
 
     def row(threads: int | None) -> list[Any]:
         with threadpool_limits(threads):
             in_turn, *batched = np.median([list(map(seconds, programs)) for _ in range(3)], axis=0)
-        return [threads or "default", in_turn, *(own / in_turn for own in batched)]
+        return [threads or "default", in_turn, *(duration / in_turn for duration in batched)]
 
     return [row(None), row(1)]
 

@@ -26,7 +26,9 @@ def _first_fit(peer: bool, name: str, rows: int) -> list[float]:
         from gamrs import CrTerm, Gam
 
         link = {"link": "log"} if family == "gamma" else {}
-        model = Gam(terms=[CrTerm(own, k=10) for own in x], family=_GAMRS[family], method="fREML", **link)
+        model = Gam(
+            terms=[CrTerm(column, k=10) for column in x], family=_GAMRS[family], method="fREML", **link
+        )
     else:
         from jaxrbf import AdditiveRegressor
 
@@ -56,6 +58,7 @@ def main() -> None:
             medians = np.median([[fit() for fit in fits.values()] for _ in range(repeats)], axis=0)
             pairs = zip(fits, medians, strict=True)
             runs += [
-                (DESIGNS[name].family, f"{rows:,}", who, *own, own[0] / medians[0, 0]) for who, own in pairs
+                (DESIGNS[name].family, f"{rows:,}", who, *figures, figures[0] / medians[0, 0])
+                for who, figures in pairs
             ]
     print_table(["family", "rows", "fit", "s", "RMSE", "time over jaxrbf's"], runs)

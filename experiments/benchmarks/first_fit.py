@@ -50,6 +50,6 @@ def main() -> None:
     rows = []
     for name, (ours, peer) in tasks.items():
         pairs = [(ours(), peer() if has_r("mgcv") else float("nan")) for _ in range(REPEATS)]
-        own, other = map(statistics.median, zip(*pairs, strict=True))
-        rows.append([name, own, other, other / own])
+        our_seconds, peer_seconds = map(statistics.median, zip(*pairs, strict=True))
+        rows.append([name, our_seconds, peer_seconds, peer_seconds / our_seconds])
     print_table(["airquality", "jaxrbf s", "mgcv s", "times faster"], rows)

@@ -77,7 +77,8 @@ def main() -> None:
     fits, runs = contenders(), []
     for rows, repeats in REPEATS.items():  # in turns, so that a busy machine slows all alike
         medians = np.median([[fit(rows) for fit in fits.values()] for _ in range(repeats)], axis=0)
-        runs += [(rows, name, *own, own[0] / medians[0, 0]) for name, own in zip(fits, medians, strict=True)]
+        pairs = zip(fits, medians, strict=True)
+        runs += [(rows, name, *figures, figures[0] / medians[0, 0]) for name, figures in pairs]
     table = pd.DataFrame(runs, columns=["rows", "fit", "s", "peak GB", "RMSE", "time over jaxrbf's"])
     print_table(list(table), ([f"{rows:,}", *rest] for rows, *rest in runs))
     plot(table)

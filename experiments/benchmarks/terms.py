@@ -68,5 +68,5 @@ def main() -> None:
         fits = contenders(model, rows)
         medians = np.median([[fit() for fit in fits.values()] for _ in range(repeats)], axis=0)
         pairs = zip(fits, medians, strict=True)
-        runs += [(model, f"{rows:,}", name, *own, own[0] / medians[0, 0]) for name, own in pairs]
+        runs += [(model, f"{rows:,}", name, *figures, figures[0] / medians[0, 0]) for name, figures in pairs]
     print_table(["model", "rows", "fit", "s", "RMSE", "time over jaxrbf's"], runs)

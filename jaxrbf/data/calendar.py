@@ -34,7 +34,7 @@ class Calendar(NamedTuple):
         if self.cycle != "year":
             return local - (local - _MONDAY) % PERIODS[self.cycle], PERIODS[self.cycle]
         year = np.floor(np.nan_to_num(local)).astype(np.int64).astype("M8[D]").astype("M8[Y]")
-        start, end = (own.astype("M8[D]").astype(float) for own in (year, year + 1))
+        start, end = (bound.astype("M8[D]").astype(float) for bound in (year, year + 1))
         return start, end - start
 
     def _local(self, days: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ def curves(
     tables = model.curves(level=level, simultaneous=simultaneous)
     others = {} if other is None else other.curves()
     if response:
-        tables, others = _in_own_units(model, tables), _in_own_units(other or model, others)
+        tables, others = _in_response_units(model, tables), _in_response_units(other or model, others)
     if other is not None and not tables.keys() & others.keys():
         raise ValueError("The two models have no covariate in common.")
     names = labels or _names(model, other)
@@ -82,11 +82,11 @@ def curves(
     return figure
 
 
-def _in_own_units(model: AdditiveFit, tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+def _in_response_units(model: AdditiveFit, tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     def converted(table: pd.DataFrame) -> pd.DataFrame:
         heights = table.filter(["effect", "lower", "upper", "total"])
         return table.assign(
-            **{name: model.inverse_link(model.intercept_ + own) for name, own in heights.items()}
+            **{name: model.inverse_link(model.intercept_ + height) for name, height in heights.items()}
         )
 
     return {name: converted(table) for name, table in tables.items()}

@@ -44,7 +44,9 @@ def draw_crossed(
     shape = -1, np.count_nonzero(steps[0] == steps[0][0])
     steps = [steps[0].reshape(shape)[:, 0], steps[1].reshape(shape)[0]]
     total = table["total"].where(table["near"]).to_numpy().reshape(shape)
-    rows = [] if outliers is None else [row_positions(model, *own) for own in zip(sides, steps, strict=True)]
+    rows = (
+        [] if outliers is None else [row_positions(model, *pair) for pair in zip(sides, steps, strict=True)]
+    )
     if columns[0].levels and not columns[1].levels:
         columns, sides, steps, rows, total = columns[::-1], sides[::-1], steps[::-1], rows[::-1], total.T
     label_axis(panel.xaxis, columns[0])
@@ -53,8 +55,8 @@ def draw_crossed(
     panel.set_title(literal(" * ".join(side.name for side in sides)), loc="left", fontsize="small")
     if columns[1].levels and not columns[0].levels:
         if outliers is not None:
-            own = [j for j, part in enumerate(model.terms_) if part is term or j in term.sides]
-            partial = partial_residuals(model, own, response)
+            shown_terms = [j for j, part in enumerate(model.terms_) if part is term or j in term.sides]
+            partial = partial_residuals(model, shown_terms, response)
             points(panel, rows[0], to_edges(panel, partial, *view(partial, outliers)), outliers)
         _draw_levels(panel, steps[0], total.T, columns[1])
         return
@@ -68,7 +70,7 @@ def draw_crossed(
         shown = panel.contourf(*steps, total.T, limits, cmap="viridis")
     panel.figure.colorbar(shown, ax=panel)
     if outliers is not None:
-        across, up = (jittered(*own, seed) for seed, own in enumerate(zip(rows, columns, strict=True)))
+        across, up = (jittered(*pair, seed) for seed, pair in enumerate(zip(rows, columns, strict=True)))
         if len(across) <= MOST_POINTS:
             panel.scatter(across, up, s=1.5, color="black", alpha=0.4, linewidths=0)
         mark_outliers(panel, across, up, outliers)

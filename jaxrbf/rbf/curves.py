@@ -58,7 +58,7 @@ class LocalCurves(NamedTuple):
     def _stepped(self, fits: Local, points: Float[Array, "terms points"]) -> Float[Array, "terms points"]:
         loss, weight = polynomials.stages(self.tunings)[-1], self.copies / self.prob
         step = partial(linearised, weight=weight, stage=loss)
-        return lax.map(lambda own: step(*own), (self.terms, fits, points))
+        return lax.map(lambda arguments: step(*arguments), (self.terms, fits, points))
 
     def _fits_at(self, term: Term, fits: Local, order: Array, points: Float[Array, "points"]) -> Local:
         """A point that is one of the rows has its polynomial already."""

@@ -52,7 +52,7 @@ class Window(NamedTuple):
     stage: Loss
     near: Float[Array, "rows"]  # kernel * weight
     z: Float[Array, "rows"]
-    own: Float[Array, ""]  # the z of its point
+    point_z: Float[Array, ""]  # the z of its point
     coefficients: Float[Array, "powers"]
 
     @classmethod
@@ -62,8 +62,8 @@ class Window(NamedTuple):
         unit = unit_of(lax.stop_gradient(term.bandwidth))
         x, point = term.x / unit, point / unit
         near = kernel(jnp.clip(x - point, -2, 2), (term.bandwidth / unit) ** 2) * weight
-        z, own = (coordinate(values, centre, len(coefficients) - 1) for values in (x, point))
-        return cls(term, stage, near, z, own, coefficients)
+        z, point_z = (coordinate(values, centre, len(coefficients) - 1) for values in (x, point))
+        return cls(term, stage, near, z, point_z, coefficients)
 
     def newton_step(self) -> Float[Array, "powers"]:
         """Next to nothing, but it has the derivative of the coefficients."""
@@ -75,8 +75,8 @@ class Window(NamedTuple):
         """Of its value, in each row's response and in the log of its weight."""
         step = self.newton_step()
         curvature, score = self._terms(self.coefficients + step - lax.stop_gradient(step), least=0)
-        own = [self.own**power for power in range(len(step))]
-        share = polynomial(solve_moments(self._moments(curvature), own, self.term.degree), self.z)
+        point_powers = [self.point_z**power for power in range(len(step))]
+        share = polynomial(solve_moments(self._moments(curvature), point_powers, self.term.degree), self.z)
         return share * curvature, share * score
 
     def _terms(self, coefficients: Array, least: float = -jnp.inf) -> tuple[Array, Array]:
@@ -96,7 +96,7 @@ def linearised(
 
     def at(where: tuple[Array, Array, Array]) -> Array:
         window = Window.at(term, weight, stage, *where)
-        return polynomial(window.coefficients + window.newton_step(), window.own)
+        return polynomial(window.coefficients + window.newton_step(), window.point_z)
 
     windows = jnp.where(jnp.isnan(fits.value), 0, points), fits.centre, fits.coefficients.T
     return each(jax.checkpoint(at), windows, *(pairs // len(weight) for pairs in _PAIRS))
@@ -139,8 +139,10 @@ def _fixed_point(
     components = centred(found, count)[0]
     settled = terms._replace(response=lax.stop_gradient(terms.response - components.sum(axis=0) + components))
 
-    def update(total: Array, own: tuple[Array, Array, Term, Local, Windows, Array]) -> tuple[Array, Array]:
-        curve, response, term, fit, windows, coefficients = own
+    def update(
+        total: Array, of_term: tuple[Array, Array, Term, Local, Windows, Array]
+    ) -> tuple[Array, Array]:
+        curve, response, term, fit, windows, coefficients = of_term
         others = total - centred(curve, count)[0]
         smooth = _smoother(*lax.stop_gradient((term, windows, coefficients, count / prob, stage)))
         curve = linearised(term, fit, term.x, count / prob, stage) + smooth(response - others - term.response)
@@ -173,9 +175,9 @@ def _smoother(
         moved = jnp.sum(leverage * bent(in_order(windows, change))[: len(leverage)], axis=0)
         return take(moved, windows.knot_of)
 
-    def backward(pull: Array) -> Array:
-        on_knots = jnp.zeros_like(windows.knots).at[windows.knot_of].add(pull)
+    def backward(cotangent: Array) -> Array:
+        on_knots = jnp.zeros_like(windows.knots).at[windows.knot_of].add(cotangent)
         on_rows = weight * row_sums(curvatures, leverage * on_knots)
-        return jnp.zeros_like(pull).at[windows.order].set(on_rows[:rows])
+        return jnp.zeros_like(cotangent).at[windows.order].set(on_rows[:rows])
 
     return partial(linear_map, forward, backward)

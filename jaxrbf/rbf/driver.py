@@ -16,7 +16,7 @@ from jaxrbf.runtime.backends import is_traced
 from jaxrbf.runtime.compiled import compiled
 from jaxrbf.runtime.mapping import on_cpu
 
-_MARKS = 128  # of all terms together, which cost next to nothing
+_HELD_OUT_KNOTS = 128  # of all terms together, which cost next to nothing
 _BLOCKS = (256, 4096, 65536)  # the only numbers of points for which anything is compiled
 
 
@@ -26,11 +26,12 @@ def run(problem: Problem, bandwidth: Array | None, backend: str) -> Solution:
 
 
 def for_folds(problem: Problem, bandwidth: Array) -> Settings:
-    """The size is the number of marks for `held_out`: at least two to a bandwidth, if that is known."""
+    """The size is the number of knots for `held_out`: at least two to a bandwidth, if that is known."""
     (x, _, count, _), size = problem.rows[:4], problem.options.resolution
     if size is None and not is_traced((x, count, bandwidth)):
         gaps = np.diff(np.sort(np.asarray(x)[np.asarray(count) > 0], axis=0), axis=0)
-        wanted = max(np.minimum(2 * gaps / np.asarray(bandwidth), 1).sum(axis=0).max(), _MARKS / x.shape[1])
+        needed = np.minimum(2 * gaps / np.asarray(bandwidth), 1).sum(axis=0).max()
+        wanted = max(needed, _HELD_OUT_KNOTS / x.shape[1])
         size = resolution_for(min(wanted, len(x)))
     return _settings(problem)._replace(sizes=(size or RESOLUTIONS[1],))
 

@@ -194,5 +194,5 @@ def _residual_deviation(rows: Rows, fitted: Array, edf: Array, unit: Array) -> F
     residual = polynomials.in_scales(
         jnp.where(jnp.isnan(fitted) & (rows.count == 0), 0, rows.y - fitted), unit
     )
-    freedom = jnp.maximum(rows.count.sum() - 1 - edf.sum(), 1)
-    return unit * jnp.sqrt(jnp.sum(rows.count * residual**2) / freedom + jnp.finfo(unit.dtype).eps ** 2)
+    residual_df = jnp.maximum(rows.count.sum() - 1 - edf.sum(), 1)
+    return unit * jnp.sqrt(jnp.sum(rows.count * residual**2) / residual_df + jnp.finfo(unit.dtype).eps ** 2)

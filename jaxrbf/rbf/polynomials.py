@@ -112,16 +112,17 @@ def reweighted(
     coefficients: Float[Array, "powers knots"],
     sums: Float[Array, "sums knots"],
     degree: Int[Array, ""],
-    stride: ArrayLike = 1.0,
+    step_length: ArrayLike = 1.0,
 ) -> Step:
-    """Move each polynomial `stride` times the way to its weighted least-squares fit. Under 2 descends."""
+    """Move each polynomial `step_length` of the way to its weighted least-squares fit. Under 2 descends."""
     size = len(coefficients)
     moments, products = sums[: 2 * size - 1], sums[2 * size - 1 :]
     slope = [products[i] - sum(moments[i + j] * coefficients[j] for j in range(size)) for i in range(size)]
-    moved, filled = coefficients + stride * jnp.stack(solve_moments(moments, slope, degree)), moments[0] > 0
+    moved = coefficients + step_length * jnp.stack(solve_moments(moments, slope, degree))
+    filled = moments[0] > 0
     # From the result, or XLA would solve a second time.
     squared = sum(a * b for a, b in zip(moved - coefficients, slope, strict=True))
-    return Step(moved, jnp.abs(squared) / (stride * jnp.where(filled, moments[0], 1)), filled)
+    return Step(moved, jnp.abs(squared) / (step_length * jnp.where(filled, moments[0], 1)), filled)
 
 
 def reachable(tolerance: ArrayLike, values: Array) -> Float[Array, ""]:

@@ -25,9 +25,9 @@ from jaxrbf.runtime.in_jax import take
 from jaxrbf.runtime.mapping import by_platform, each, traced_for
 
 START_TOLERANCE = 0.01  # of the Huber fit from which Tukey's begins
-# Over-relaxation. A stage that goes on for long converges slowly, and so gains from a longer stride.
-_STRIDES = (1.25, 1.6)
-_GROWTH = 0.02  # of the stride in each sweep
+# Over-relaxation. A stage that goes on for long converges slowly, and so gains from longer steps.
+_STEP_LENGTHS = (1.25, 1.6)
+_GROWTH = 0.02  # of the step_length in each sweep
 
 
 class Fits(NamedTuple):
@@ -87,7 +87,7 @@ class LocalPolynomials:
         return state, Stage(tolerance, jnp.array(self.controls.max_iter, jnp.int32))
 
     def sweep(self, state: State, index: Int[Array, ""]) -> tuple[State, Float[Array, ""]]:
-        share, stride = self.count / self.count.sum(), self._stride(state.sweeps)
+        share, step_length = self.count / self.count.sum(), self._step_length(state.sweeps)
 
         every = degrees(self.settings)
 
@@ -97,7 +97,7 @@ class LocalPolynomials:
             sample = polynomials.line_up(windows, response, self.count, self.prob)
             # XLA does not vectorise a CPU kernel that looks its degree up.
             degree = degree if len(set(every)) > 1 else jnp.array(every[0])
-            step = self._step(windows, sample, before.coefficients, degree, index, stride)
+            step = self._step(windows, sample, before.coefficients, degree, index, step_length)
             curve = take(at_knots(windows, step.coefficients), windows.knot_of)
             centring = jnp.sum(share * curve)
             after = Fits(step.coefficients, before.filled | step.filled, curve - centring, centring)
@@ -146,17 +146,23 @@ class LocalPolynomials:
         )
         return jnp.maximum(each(trace, terms) - 1, 0)
 
-    def _stride(self, sweeps: Int[Array, ""]) -> ArrayLike:
+    def _step_length(self, sweeps: Int[Array, ""]) -> ArrayLike:
         if self.settings.loss == "squared":
             return 1.0
-        return jnp.minimum(_STRIDES[0] + _GROWTH * sweeps.astype(self.response.dtype), _STRIDES[1])
+        return jnp.minimum(_STEP_LENGTHS[0] + _GROWTH * sweeps.astype(self.response.dtype), _STEP_LENGTHS[1])
 
     def _step(
-        self, windows: Windows, sample: Sample, start: Array, degree: Array, stage: Array, stride: ArrayLike
+        self,
+        windows: Windows,
+        sample: Sample,
+        start: Array,
+        degree: Array,
+        stage: Array,
+        step_length: ArrayLike,
     ) -> Step:
         def once() -> Step:
             sums = polynomials.sums_in_stage(self.stages, stage, windows, sample, start)
-            return polynomials.reweighted(start, sums, degree, stride)
+            return polynomials.reweighted(start, sums, degree, step_length)
 
         def from_medians() -> Step:
             medians = polynomials.medians(windows, sample, len(start))

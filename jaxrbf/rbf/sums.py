@@ -72,10 +72,10 @@ def row_sums(weights: Weights, summands: Float[Array, "powers knots"]) -> Float[
     tile = block_shape(len(windows.order))[1]
 
     def add_tile(sums: Array, start: Array, end: Array, over_blocks: _OverBlocks) -> Array:
-        own = jnp.where(jnp.arange(tile) < end - start, part(summands, start, tile), 0)
+        in_tile = jnp.where(jnp.arange(tile) < end - start, part(summands, start, tile), 0)
 
         def add_block(sums: Array, block: _Block) -> Array:
-            added = jnp.matmul(block.weights, own.T, precision="highest")
+            added = jnp.matmul(block.weights, in_tile.T, precision="highest")
             return put(sums, block.part(sums) + polynomial(added.T, block.z), block.row)
 
         return over_blocks(add_block, sums)

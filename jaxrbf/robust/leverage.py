@@ -8,11 +8,11 @@ _SAFE = 0.99
 
 
 def without_own_row(
-    fitted: Float[Array, "rows"], pull: Float[Array, "rows"], leverage: Float[Array, "rows"]
+    fitted: Float[Array, "rows"], influence: Float[Array, "rows"], leverage: Float[Array, "rows"]
 ) -> Float[Array, "rows"]:
-    """`pull` is the derivative of a fitted value in the log of its row's weight, and `leverage` in its y.
+    """`influence` is a fitted value's derivative in the log of its row's weight, and `leverage` in its y.
 
     Where the fit all but passes through a row, the step is 0 over 0 and could flatter it: so it is infinite.
     """
     xp, safe = backend(fitted).xp, abs(leverage) < _SAFE
-    return xp.where(safe, fitted - pull / xp.where(safe, 1 - leverage, 1), xp.inf)
+    return xp.where(safe, fitted - influence / xp.where(safe, 1 - leverage, 1), xp.inf)

@@ -63,10 +63,10 @@ class Spread:
         with jax.set_mesh(None):  # the blocks have a mesh of their own
             trace = _trace.__wrapped__(*source) if retrace else _trace(*source)
             trace = replace(trace, key=fingerprint(trace.jaxpr)) if retrace else trace
-            self._outputs, own = trace.outputs, len(jax.tree.leaves(batch))
-            build = partial(_compile, trace, own, self._devices, self._looped)
+            self._outputs, item_leaves = trace.outputs, len(jax.tree.leaves(batch))
+            build = partial(_compile, trace, item_leaves, self._devices, self._looped)
             if self._looped:
-                self._fit_to_cores(build, trace.jaxpr, own)
+                self._fit_to_cores(build, trace.jaxpr, item_leaves)
             else:
                 self._fit_to_memory(build, trace.jaxpr, -(-total // self._workers))
             self._uploaded = jax.device_put(jax.tree.leaves(shared), _sharding(self._devices))
@@ -149,7 +149,7 @@ def from_first_process(values: PyTree) -> PyTree:
     if jax.process_count() == 1:
         return values
     received = _exchange(broadcast_one_to_all, values)
-    return jax.tree.map(lambda own, sent: np.array(sent, own.dtype), values, received)
+    return jax.tree.map(lambda local, sent: np.array(sent, local.dtype), values, received)
 
 
 def _exchange(collective: Callable[[PyTree], PyTree], values: PyTree) -> PyTree:

@@ -26,19 +26,20 @@ def with_all_bits(equation: JaxprEqn) -> Callable[..., Any] | None:
 
     def callback(*words: Any) -> list[Any]:
         # Views of XLA's own buffers. A copy would wait for its threads, which may all be in callbacks.
-        arguments = [_joined(np.asarray(own), like) for own, like in zip(words, takes, strict=True)]
+        arguments = [_joined(np.asarray(part), like) for part, like in zip(words, takes, strict=True)]
         with jax.enable_x64(True):
             results = zip(original(*jax.device_put(arguments)), gives, strict=True)
-            return [_split(np.asarray(own).astype(like.dtype, casting="same_kind")) for own, like in results]
+            cast = (np.asarray(result).astype(like.dtype, casting="same_kind") for result, like in results)
+            return [*map(_split, cast)]
 
     def replacement(*operands: Any) -> list[Any]:
         changed: dict[str, Any] = {"callback": callback}
         if "result_avals" in equation.params:
             changed["result_avals"] = tuple(
-                jax.make_jaxpr(lambda *own: [*map(_split, own)])(*gives).out_avals
+                jax.make_jaxpr(lambda *results: [*map(_split, results)])(*gives).out_avals
             )
         words = equation.primitive.bind(*map(_split, operands), **equation.params | changed)
-        return [_joined(w, own) for w, own in zip(words, gives, strict=True)]
+        return [_joined(part, like) for part, like in zip(words, gives, strict=True)]
 
     return replacement
 

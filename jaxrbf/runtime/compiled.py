@@ -56,9 +56,8 @@ def _is_known(name: str, value: Any) -> bool:
 
 def _platform_of(leaves: list[Any]) -> str:
     """JAX computes where an argument has been put, or else on its default device."""
-    placed = (
-        own for leaf in leaves if isinstance(leaf, jax.Array) and leaf.committed for own in leaf.devices()
-    )
+    committed = (leaf for leaf in leaves if isinstance(leaf, jax.Array) and leaf.committed)
+    placed = (device for leaf in committed for device in leaf.devices())
     return (next(placed, None) or local_devices()[0]).platform
 
 

@@ -40,9 +40,11 @@ def differentiable_fixed_point(update: Callable[[Tree], Tree], solution: Tree) -
 def with_derivative(value: Tree, again: Callable[..., Tree], *inputs: Any) -> Tree:
     """`value`, with the derivative of `again(*inputs)`, which equals it and is traced only for that."""
     leaves, structure = jax.tree.flatten(inputs)
-    return ruled(
-        value, leaves, lambda _, *own: push(lambda given: again(*jax.tree.unflatten(structure, given)), *own)
-    )
+
+    def on_leaves(given: list[Any]) -> Tree:
+        return again(*jax.tree.unflatten(structure, given))
+
+    return ruled(value, leaves, lambda _, given, changes: push(on_leaves, given, changes))
 
 
 def differentiable_once(value: Array, message: str) -> Array:
@@ -79,8 +81,8 @@ def _change(
 
 
 def _transposed(function: Callable[[Array], Array], at: Array) -> Callable[[Array], Array]:
-    pull = jax.vjp(function, at)[1]
-    return lambda v: pull(v)[0]
+    vjp = jax.vjp(function, at)[1]
+    return lambda v: vjp(v)[0]
 
 
 def _combined(amounts: Float[Array, "kept"], vectors: Float[Array, "kept size"]) -> Float[Array, "size"]:

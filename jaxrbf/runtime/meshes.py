@@ -21,10 +21,10 @@ def on_any_mesh(function: Callable[..., Any], *arguments: Any) -> Any:
     the whole result. Inside `jax.shard_map`, each device works on its own arguments.
     """
     types = [jax.typeof(leaf) for leaf in jax.tree.leaves(arguments)]
-    varying = frozenset().union(*(own.manual_axis_type.varying for own in types))
+    varying = frozenset().union(*(aval.manual_axis_type.varying for aval in types))
     if varying:
         function = _on_each_device(function, varying)
-    for mesh in (get_abstract_mesh(), *(own.sharding.mesh for own in types)):
+    for mesh in (get_abstract_mesh(), *(aval.sharding.mesh for aval in types)):
         if mesh.explicit_axes:
             whole = NamedSharding(mesh, PartitionSpec())
             return auto_axes(function, axes=mesh.explicit_axes, out_sharding=whole)(*arguments)
@@ -44,9 +44,9 @@ def _on_each_device(function: Callable[..., Any], varying: frozenset) -> Callabl
     return on_device
 
 
-def _marked_type(own: Any, varying: frozenset) -> Any:
-    sharding = own.sharding.update(mesh=get_abstract_mesh())  # a constant's type has no mesh yet
-    return own.update(sharding=sharding, manual_axis_type=ManualAxisType(varying=varying))
+def _marked_type(aval: Any, varying: frozenset) -> Any:
+    sharding = aval.sharding.update(mesh=get_abstract_mesh())  # a constant's type has no mesh yet
+    return aval.update(sharding=sharding, manual_axis_type=ManualAxisType(varying=varying))
 
 
 def _transposed(change: Any, value: Any, varying: frozenset) -> list[Any]:

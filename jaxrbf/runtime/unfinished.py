@@ -32,7 +32,11 @@ def queued_loop(
     """
     goes_on, of_condition = _explicit(condition, state)
     step, of_body = _explicit(body, state)
-    loop = _Loop(lambda own, now: goes_on(own[0], now), lambda own, now: step(own[1], now), tail)
+    loop = _Loop(
+        lambda constants, now: goes_on(constants[0], now),
+        lambda constants, now: step(constants[1], now),
+        tail,
+    )
     operands = lax.stop_gradient(((of_condition, of_body), state))
     unbatched = jax.tree.map(lambda _: frozenset(), operands[0])
     return by_platform(
@@ -105,7 +109,9 @@ def _batched(loop: _Loop, shape: tuple[int, ...], axes: Any) -> Callable[[Any, A
     @run.def_vmap
     @library_settings()
     def _(size: int, batched: list[Any], constants: Any, state: Any) -> tuple[Any, Any]:
-        more = jax.tree.map(lambda own, has: own | {-1 - len(shape)} if has else own, axes, batched[0])
+        more = jax.tree.map(
+            lambda leaf_axes, has: leaf_axes | {-1 - len(shape)} if has else leaf_axes, axes, batched[0]
+        )
         state = jax.tree.map(
             lambda leaf, has: leaf if has else lax.broadcast(leaf, (size,)), state, batched[1]
         )
@@ -122,9 +128,12 @@ def _in_a_queue(loop: _Loop, shape: tuple[int, ...], axes: Any, constants: Any, 
     def of_items(function: Callable[[Any, Any], Any], index: Int[Array, "width"], states: Any) -> Any:
         places = jnp.unravel_index(index, shape)
         picked = jax.tree.map(
-            lambda leaf, own: _pick(leaf, tuple(places[axis] for axis in sorted(own))), constants, axes
+            lambda leaf, leaf_axes: _pick(leaf, tuple(places[axis] for axis in sorted(leaf_axes))),
+            constants,
+            axes,
         )
-        return jax.vmap(function, (jax.tree.map(lambda own: 0 if own else None, axes), 0))(picked, states)
+        in_axes = jax.tree.map(lambda leaf_axes: 0 if leaf_axes else None, axes)
+        return jax.vmap(function, (in_axes, 0))(picked, states)
 
     def one_pass(
         function: Callable[[Any, Any], Any], width: int, now: tuple[Any, Array]

@@ -1,4 +1,4 @@
-"""Simulation studies: many fits in one call, ways to spoil their data, and summaries of their results."""
+"""Simulation studies: many fits in one call, ways to contaminate their data, and summaries of results."""
 
 from jaxrbf.simulation.contamination import Sample, clustered, compose, heavy_tailed, leverage, shifted
 from jaxrbf.simulation.processes import join_processes

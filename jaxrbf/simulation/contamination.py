@@ -1,4 +1,4 @@
-"""Ways to spoil a simulated sample. Each function returns a scheme: `scheme(key, sample)` is a new sample.
+"""Ways to contaminate a sample. Each function returns a scheme: `scheme(key, sample)` is a new sample.
 
 A scheme picks each row independently with chance `share`. Under one key, a larger share picks the same
 rows and more, which makes curves over the share smooth. Every number but `column` may be traced.
@@ -35,10 +35,10 @@ Scheme = Callable[[PRNGKeyArray, Sample], Sample]
 def shifted(share: ScalarLike, mean: ScalarLike, scale: ScalarLike = 0.0) -> Scheme:
     """Replace errors by normal ones about `mean`."""
 
-    def spoil(key: PRNGKeyArray, sample: Sample) -> Sample:
+    def contaminate(key: PRNGKeyArray, sample: Sample) -> Sample:
         return sample._replace(errors=jax.random.normal(key, sample.errors.shape) * scale + mean)
 
-    return _at_random(share, spoil)
+    return _at_random(share, contaminate)
 
 
 def heavy_tailed(share: ScalarLike, scale: ScalarLike, df: ScalarLike = 1.0) -> Scheme:
@@ -46,20 +46,20 @@ def heavy_tailed(share: ScalarLike, scale: ScalarLike, df: ScalarLike = 1.0) -> 
     if not is_traced(df):
         check_positive("df", df)
 
-    def spoil(key: PRNGKeyArray, sample: Sample) -> Sample:
+    def contaminate(key: PRNGKeyArray, sample: Sample) -> Sample:
         return sample._replace(errors=jax.random.t(key, df, sample.errors.shape) * scale)
 
-    return _at_random(share, spoil)
+    return _at_random(share, contaminate)
 
 
 def leverage(share: ScalarLike, position: ScalarLike, scale: ScalarLike = 0.0, column: int = 0) -> Scheme:
     """Move one covariate to normal values about `position`, and leave the response where it was."""
 
-    def spoil(key: PRNGKeyArray, sample: Sample) -> Sample:
+    def contaminate(key: PRNGKeyArray, sample: Sample) -> Sample:
         moved = position + scale * jax.random.normal(key, _covariate(sample, column).shape)
         return sample._replace(x=jnp.where(jnp.arange(sample.x.shape[1]) == column, moved[:, None], sample.x))
 
-    return _at_random(share, spoil)
+    return _at_random(share, contaminate)
 
 
 def clustered(scheme: Scheme, low: ScalarLike, high: ScalarLike, column: int = 0) -> Scheme:
@@ -85,7 +85,7 @@ def compose(*schemes: Scheme) -> Scheme:
     return apply
 
 
-def _at_random(share: ScalarLike, spoil: Scheme) -> Scheme:
+def _at_random(share: ScalarLike, contaminate: Scheme) -> Scheme:
     if not is_traced(share) and not 0 <= np.asarray(share) <= 1:
         raise ValueError(f"share must lie between 0 and 1, not {share!r}.")
 
@@ -95,15 +95,15 @@ def _at_random(share: ScalarLike, spoil: Scheme) -> Scheme:
             shapes = f"{sample.x.shape} and {jnp.shape(sample.errors)}"
             raise ValueError(f"A sample's x must be rows x terms and its errors one per row, not {shapes}.")
         choosing, drawing = jax.random.split(key)
-        spoiled = spoil(drawing, sample)._replace(contaminated=True)
-        return _where(jax.random.uniform(choosing, rows) < share, spoiled, sample)
+        contaminated = contaminate(drawing, sample)._replace(contaminated=True)
+        return _where(jax.random.uniform(choosing, rows) < share, contaminated, sample)
 
     return apply
 
 
-def _where(chosen: Bool[Array, "rows"], spoiled: Sample, sample: Sample) -> Sample:
-    by_row = (jnp.where(chosen, new, old) for new, old in zip(spoiled[1:], sample[1:], strict=True))
-    return Sample(jnp.where(chosen[:, None], spoiled.x, sample.x), *by_row)
+def _where(chosen: Bool[Array, "rows"], contaminated: Sample, sample: Sample) -> Sample:
+    by_row = (jnp.where(chosen, new, old) for new, old in zip(contaminated[1:], sample[1:], strict=True))
+    return Sample(jnp.where(chosen[:, None], contaminated.x, sample.x), *by_row)
 
 
 def _covariate(sample: Sample, column: int) -> Float[Array, "rows"]:

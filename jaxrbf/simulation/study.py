@@ -138,7 +138,9 @@ def _replicate(
     outputs = lax.map(lambda value: _outputs(estimate(generate(key, value))), sweep)
     # As outputs, the values are stored with a study, and tell it from another.
     values = (
-        {f"sweep_{name}": own for name, own in sweep.items()} if isinstance(sweep, dict) else {"sweep": sweep}
+        {f"sweep_{name}": levels for name, levels in sweep.items()}
+        if isinstance(sweep, dict)
+        else {"sweep": sweep}
     )
     if taken := values.keys() & outputs.keys():
         raise ValueError(f"The output {min(taken)!r} holds the values of sweep: give yours another name.")
@@ -150,9 +152,9 @@ def _checked(sweep: Any) -> PyTree:
         return None
     named = isinstance(sweep, Mapping)
     with suppress(ValueError):
-        values = {name: np.asarray(own) for name, own in sweep.items()} if named else np.asarray(sweep)
+        values = {name: np.asarray(given) for name, given in sweep.items()} if named else np.asarray(sweep)
         lengths = {
-            len(own) if own.ndim and own.dtype.kind in "biuf" else 0 for own in jax.tree.leaves(values)
+            len(leaf) if leaf.ndim and leaf.dtype.kind in "biuf" else 0 for leaf in jax.tree.leaves(values)
         }
         if len(lengths) == 1 and 0 not in lengths:
             return values

@@ -85,7 +85,7 @@ def descend(
     searched: Any = None,
     backend: str = "jax",
 ) -> Tuning:
-    """With the terms that are `searched`, the start is an automatic fit, and has the benefit of the doubt."""
+    """With the terms that are `searched`, the start is an automatic fit, and leaving it is penalised."""
     unit, rows = deviations(problem).astype(problem.rows.x.dtype), int(np.count_nonzero(folds.label >= 0))
 
     def slopes(folds: Folds) -> Any:
@@ -103,14 +103,14 @@ def descend(
         )
     low = np.minimum(np.log(_BOUNDS[0]), first.point - _REACH)
     high, visits = np.maximum(np.log(_BOUNDS[1]), first.point), [first]
-    doubt = 0 if searched is None else DOUBT / rows
+    penalty = 0 if searched is None else DOUBT / rows
 
     def visit(point: np.ndarray) -> Visit:
         if len(visits) > steps:
             raise _OutOfSteps
         point, value, slope, found = at(np.clip(point, low, high))
         away = point - first.point
-        value, slope = value + doubt * away @ away, slope + 2 * doubt * away
+        value, slope = value + penalty * away @ away, slope + 2 * penalty * away
         visits.append(Visit(point, value, slope, found._replace(predictions=None)))
         bar.update()
         return visits[-1]
@@ -125,13 +125,15 @@ def descend(
             before, here = here, visits[_best(visits)]
             if np.abs(here.point - before.point).max() < 0.99 * _REACH:
                 break
-    path = (unit * np.exp([own.point for own in visits])).astype(np.float64)[:, : problem.design.shown]
-    history = np.array([own.score for own in visits])
+    path = (unit * np.exp([visited.point for visited in visits])).astype(np.float64)[
+        :, : problem.design.shown
+    ]
+    history = np.array([visited.score for visited in visits])
     return Tuning(path[_best(visits)], float(history[_best(visits)]), history, path)
 
 
 def _best(visits: list[Visit]) -> int:
-    return int(np.argmin([float(own.value) if own.is_finite else np.inf for own in visits]))
+    return int(np.argmin([float(visit.value) if visit.is_finite else np.inf for visit in visits]))
 
 
 def _starts(problem: Problem, unit: np.ndarray, rows: int) -> list[np.ndarray]:
@@ -204,7 +206,7 @@ def _by_optax(visit: Callable[[np.ndarray], Visit], here: Visit, optimizer: Any,
         scores.append(here.score)
         if not here.is_finite or here.score > _WORSE * best.score:
             here, state, setbacks = best, optimizer.init(best.point), setbacks + 1
-        best = min(best, here, key=lambda own: own.score)
+        best = min(best, here, key=lambda visited: visited.score)
 
 
 def _stalled(scores: list[float]) -> bool:

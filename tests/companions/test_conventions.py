@@ -57,13 +57,13 @@ def test_an_array_holds_numbers_whatever_its_type(dtype):
 
 @pytest.mark.parametrize(("value", "fault"), [(np.nan, "missing"), (np.inf, "infinite")])
 def test_a_bad_response_or_new_row_is_named(value, fault):
-    spoiled = TABLE.mask((TABLE.index == 105)[:, None] & np.ones(3, bool), value)
+    contaminated = TABLE.mask((TABLE.index == 105)[:, None] & np.ones(3, bool), value)
     with pytest.raises(ValueError, match=f"'b', row 105.*{fault}"):
-        RunRegressor().fit(TABLE["a"], spoiled[["b"]])
+        RunRegressor().fit(TABLE["a"], contaminated[["b"]])
     with pytest.raises(ValueError, match=f"'a', row 105.*{fault}"):
-        RunRegressor().fit(TABLE["a"], TABLE["b"]).predict(spoiled["a"])
+        RunRegressor().fit(TABLE["a"], TABLE["b"]).predict(contaminated["a"])
     with pytest.raises(ValueError, match=f"'x0', row 5.*{fault}"):
-        RunRegressor().fit(TABLE["a"].to_numpy(), TABLE["b"]).predict(spoiled["a"].to_numpy())
+        RunRegressor().fit(TABLE["a"].to_numpy(), TABLE["b"]).predict(contaminated["a"].to_numpy())
 
 
 def test_a_pandas_category_is_a_declared_factor():

@@ -18,7 +18,7 @@ POINT = np.array([0.3, 0.45]), Y, RANDOM.uniform(0.5, 2, 48)
 KEYWORDS = {"method": "rbf", "scale": 0.3, "tol": 1e-12}
 
 
-def own_loss(bandwidth, y, weight):
+def user_loss(bandwidth, y, weight):
     return jnp.sum(jaxrbf.backfit(X, y, bandwidth, sample_weight=weight, **KEYWORDS).predict(NEW) ** 2)
 
 
@@ -43,7 +43,7 @@ def check_slopes(value_and_slope, step=1e-6):
 
 
 def test_reverse_mode_through_predictions():
-    gradient = jax.jit(jax.value_and_grad(own_loss, (0, 1, 2)))
+    gradient = jax.jit(jax.value_and_grad(user_loss, (0, 1, 2)))
 
     def value_and_slope(point, direction):
         value, slopes = jax.device_get(gradient(*point))
@@ -57,7 +57,7 @@ def test_forward_mode_through_the_score():
 
 
 def test_forward_mode_through_the_approximate_score():
-    check_slopes(jax.jit(lambda *both: jax.jvp(lambda *own: score(*own, "approximate"), *both)))
+    check_slopes(jax.jit(lambda *both: jax.jvp(lambda *point: score(*point, "approximate"), *both)))
 
 
 def test_the_derivative_in_a_weight_of_zero_is_the_limit_from_above_and_that_in_the_tuning_is_right():
@@ -70,7 +70,7 @@ def test_the_derivative_in_a_weight_of_zero_is_the_limit_from_above_and_that_in_
         at_zero, above = (
             both(np.where(np.arange(48) == row, w, POINT[2]), 4.0)[1][0][row] for w in (0, 1e-8)
         )
-        assert at_zero == pytest.approx(float(above), rel=0.03)  # the row moves the marks as it comes in
+        assert at_zero == pytest.approx(float(above), rel=0.03)  # the row moves the knots as it comes in
     (above, _), (_, (_, slope)), (below, _) = (both(POINT[2], 4 + step) for step in (1e-5, 0.0, -1e-5))
     assert slope == pytest.approx(float(above - below) / 2e-5, rel=1e-4)
     assert np.isnan(both(POINT[2] - 1, 4.0)[0])
@@ -84,7 +84,7 @@ def test_a_fixed_point_has_the_derivative_of_its_formula():
     np.testing.assert_allclose(jax.jit(jax.jacrev(root))(a), np.diag(0.5 / np.sqrt(a)), atol=1e-9)
 
 
-@pytest.mark.parametrize("function", [own_loss, score])
+@pytest.mark.parametrize("function", [user_loss, score])
 def test_a_second_derivative_is_refused(function):
     with pytest.raises(NotImplementedError, match="no second derivatives"):
         jax.eval_shape(jax.jacfwd(jax.grad(function), 1), *POINT)

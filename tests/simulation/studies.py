@@ -25,10 +25,10 @@ def assert_same(results, expected):
 
 
 def draw_additive(key):
-    covariates, noise, spoiling = jax.random.split(key, 3)
+    covariates, noise, contamination = jax.random.split(key, 3)
     x = jax.random.uniform(covariates, (80, 2))
     clean = Sample(x, jnp.sin(4 * x[:, 0]) + x[:, 1] ** 2, 0.2 * jax.random.normal(noise, (80,)))
-    return shifted(0.1, 5.0)(spoiling, clean)
+    return shifted(0.1, 5.0)(contamination, clean)
 
 
 def fit_default(sample):

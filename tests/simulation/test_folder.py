@@ -27,7 +27,9 @@ def unbroken():
 def computed(monkeypatch):
     """The replicates that are computed, in order."""
     indices, run = [], study.Spread.__call__
-    monkeypatch.setattr(study.Spread, "__call__", lambda *own: indices.extend(own[1].tolist()) or run(*own))
+    monkeypatch.setattr(
+        study.Spread, "__call__", lambda *call: indices.extend(call[1].tolist()) or run(*call)
+    )
     return indices
 
 
@@ -69,8 +71,8 @@ def test_no_cut_or_changed_byte_gives_wrong_results(tmp_path):
     (path,) = tmp_path.glob("chunk-*")
     whole = path.read_bytes()
     for at in range(len(whole)):
-        for spoiled in (whole[:at], whole[:at] + bytes([whole[at] ^ 8]) + whole[at + 1 :]):
-            path.write_bytes(spoiled)
+        for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 8]) + whole[at + 1 :]):
+            path.write_bytes(damaged)
             for _, _, chunk in store.resume(3):
                 np.testing.assert_array_equal(chunk["a"], np.arange(3.0))
 

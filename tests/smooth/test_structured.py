@@ -23,7 +23,7 @@ def rms(errors):
 def test_three_tenths_of_bad_rows_cost_little(name):
     ratios = []
     for seed in range(3):
-        data = draw(name, seed, spoiled=0.3).data
+        data = draw(name, seed, contamination=0.3).data
         model, told = fit(name, data), fit(name, data.query("shifted == 0"), loss="squared")
         good = data["shifted"] == 0
         ratios.append(rms((model.fitted_ - data["truth"])[good]) / rms(told.fitted_ - data["truth"][good]))

@@ -47,8 +47,8 @@ def test_noise_that_grows_twentyfold():
     means = pd.DataFrame(map(growing_noise, range(12))).mean()
     assert 0.93 < means["new rows"] < 0.97
     assert min(means["quietest third"], means["noisiest third"]) >= 0.9
-    assert means["shifted rows listed"] >= 0.99
-    assert means["others listed"] < 0.01
+    assert means["shifted rows flagged"] >= 0.99
+    assert means["others flagged"] < 0.01
 
 
 def test_the_noise_and_the_curves_do_not_chase_each_other():

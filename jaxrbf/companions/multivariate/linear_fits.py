@@ -21,7 +21,7 @@ EXACT = 100  # roundings within which a row lies on the fit
 # Tukey's constants for 50% breakdown and for 95% efficiency, to the digits that robustbase uses.
 _S_TUNING, _M_TUNING = 1.54764, 4.685061
 _NARROWEST_BEND = 0.3  # scales: inside a narrower one, too few rows lie to estimate the standard errors from
-_JUDGES_PER_COEFFICIENT = 5  # with fewer untied rows, some wild line fits half of them by chance
+_UNTIED_PER_COEFFICIENT = 5  # with fewer untied rows, some wild line fits half of them by chance
 _WARM_START_ROWS = 8 * BLOCK
 
 
@@ -41,7 +41,7 @@ class LinearFit(NamedTuple):
 
 
 def despite_ties(method: Callable[[Data, float, float], LinearFit], data: Data, floor: float) -> LinearFit:
-    """The plain fit, unless ties in y may have shrunk its scale: then one in which they have no say."""
+    """The plain fit, unless ties in y may have shrunk its scale: then one whose scale leaves them out."""
     rows, size = int(data.count.sum()), len(data.x)
     y = np.asarray(data.y)[:rows]
     plain, ties = method(data, floor, 0.0), find_ties(y, size)
@@ -74,13 +74,12 @@ def fit_huber(threshold: float | None, data: Data, floor: float, least_scale: fl
 
 def fit_mm(data: Data, floor: float, least_scale: float) -> LinearFit:
     def criterion(data: Data) -> Criterion:
-        return Criterion(
-            _S_TUNING, (1 - len(data.x) / float(data.say.sum())) / 2, floor, least_scale=least_scale
-        )
+        share = (1 - len(data.x) / float(data.scale_count.sum())) / 2
+        return Criterion(_S_TUNING, share, floor, least_scale=least_scale)
 
     every_row = data._replace(untied=None)
-    judges = data if data.say.sum() >= _JUDGES_PER_COEFFICIENT * len(data.x) else every_row
-    start = s_estimate(REGRESSION, judges, criterion(judges))
+    for_start = data if data.scale_count.sum() >= _UNTIED_PER_COEFFICIENT * len(data.x) else every_row
+    start = s_estimate(REGRESSION, for_start, criterion(for_start))
     # Tied rows draw the line away from the start's rows, which a scale held at theirs would then reject.
     hold = data.untied is None
     efficient = criterion(every_row)._replace(hold_scale=hold, widening=_M_TUNING / _S_TUNING)

@@ -25,7 +25,7 @@ class Data(NamedTuple):
     untied: Float[Array, "rows"] | None = None
 
     @property
-    def say(self) -> Float[Array, "rows"]:
+    def scale_count(self) -> Float[Array, "rows"]:
         """Each row's count in the scale."""
         return self.count if self.untied is None else self.untied
 

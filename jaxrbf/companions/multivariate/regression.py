@@ -67,7 +67,9 @@ def huber(
     def step(now: _Newton) -> _Newton:
         sizes = jnp.abs(now.residuals)
         reach = 1.001 * now.moved + floor  # the median moves no further than the residuals
-        median = median_between(sizes, data.say > 0, jnp.maximum(now.median - reach, 0), now.median + reach)
+        median = median_between(
+            sizes, data.scale_count > 0, jnp.maximum(now.median - reach, 0), now.median + reach
+        )
         scale = jnp.maximum(median / _NORMAL_QUARTILE, jnp.maximum(floor, least_scale))
         # In a small sample the scale and the fit can chase each other for ever.
         scale = jnp.where(now.steps < UNDAMPED_STEPS, scale, jnp.sqrt(scale * now.scale))
@@ -79,14 +81,14 @@ def huber(
             return gram(data.x, data.count * jnp.maximum(inside, 1e-3 * Huber(k).weight(now.residuals)))
 
         hessian = lax.cond(now.stale, curvature, lambda: now.hessian)
-        pull = product(data.x, data.count * jnp.clip(now.residuals, -k, k))
-        direction = solve(hessian, pull)
+        score = product(data.x, data.count * jnp.clip(now.residuals, -k, k))
+        direction = solve(hessian, score)
         shift = product(direction, data.x)
 
         def overshoots(length: Array) -> Array:
             # By the slope of the loss along the step: beside a wild row, its value has no digits left.
             slope = jnp.sum(data.count * jnp.clip(now.residuals - length * shift, -k, k) * shift)
-            return (slope < -0.1 * product(pull, direction)) & (length > 0.5**_MAX_HALVINGS)
+            return (slope < -0.1 * product(score, direction)) & (length > 0.5**_MAX_HALVINGS)
 
         length = lax.while_loop(overshoots, lambda length: length / 2, jnp.array(1.0))
         whole = jnp.max(jnp.abs(shift))

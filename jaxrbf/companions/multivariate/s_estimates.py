@@ -74,10 +74,10 @@ def descend(data: Data, criterion: Criterion, parameters: Any, scale: Any, model
         # Newton's last step is about the square root of the error that it leaves.
         accuracy = jnp.where(criterion.hold_scale, jnp.inf, jnp.sqrt(criterion.tolerance))
         least = jnp.maximum(criterion.floor, criterion.least_scale)
-        scale = m_scale(misfit, data.say, now.scale, criterion.tuning, criterion.share, least, accuracy)
-        if (
-            data.untied is not None
-        ):  # the scale and the fit then hear different rows, and can chase each other
+        scale = m_scale(
+            misfit, data.scale_count, now.scale, criterion.tuning, criterion.share, least, accuracy
+        )
+        if data.untied is not None:  # the scale and the fit then use different rows, and can chase each other
             scale = jnp.where(now.steps < UNDAMPED_STEPS, scale, jnp.sqrt(scale * now.scale))
         weights = data.count * Tukey(criterion.widening * criterion.tuning).weight(misfit / scale)
         change = jnp.max(jnp.abs(weights - now.weights))

@@ -61,8 +61,8 @@ def rough_estimates(model: Model, samples: list[Data], criterion: Criterion) -> 
     """Of short samples of one shape, each from a single batch of starts. An accelerator takes all at once."""
     draws, guesses = _draws(len(samples[0].x) + model.adds_constant), list(map(_guesses, samples))
     if on_cpu():
-        each = zip(samples, guesses, strict=True)
-        found = [compiled(search, data, criterion, own, draws, 1, model=model) for data, own in each]
+        pairs = zip(samples, guesses, strict=True)
+        found = [compiled(search, data, criterion, guess, draws, 1, model=model) for data, guess in pairs]
         return [separate(best)[0] for best in jax.device_get(found)]
     stacked = jax.tree.map(lambda *parts: np.stack(parts), *samples)
     found = compiled(_search_each, stacked, criterion, np.stack(guesses), draws, model=model)
@@ -72,7 +72,7 @@ def rough_estimates(model: Model, samples: list[Data], criterion: Criterion) -> 
 def _search_each(
     samples: Data, criterion: Criterion, guesses: Array, draws: Array, model: Model
 ) -> Candidate:
-    return jax.vmap(lambda data, own: search(data, criterion, own, draws, 1, model))(samples, guesses)
+    return jax.vmap(lambda data, guess: search(data, criterion, guess, draws, 1, model))(samples, guesses)
 
 
 def separate(candidates: Candidate) -> list[Candidate]:

@@ -39,8 +39,9 @@ def sandwich(
 
     # Solve the scale's equation for the change in log scale, and put that into the others.
     rho = Tukey(scale.bend).rho(scale.residuals)
-    excess = data.say * (rho - jnp.average(rho, weights=data.say))
-    rho_slopes = 6 * data.say * Tukey(scale.bend).weight(scale.residuals) * scale.residuals / scale.bend**2
+    excess = data.scale_count * (rho - jnp.average(rho, weights=data.scale_count))
+    scale_weights = Tukey(scale.bend).weight(scale.residuals)
+    rho_slopes = 6 * data.scale_count * scale_weights * scale.residuals / scale.bend**2
     drift = product(x, slopes * errors) / jnp.sum(rho_slopes * scale.residuals)
     bread -= jnp.outer(drift, product(x, rho_slopes))  # which is 0 at an S-estimate
     cross = jnp.outer(drift, product(x, psi * excess))

@@ -1,7 +1,7 @@
 """What repeated values of a response mean for the scale of a linear fit.
 
 A line through them has residuals of 0, however noisy the data are. As in the additive model, a value that
-many rows share has no say in the scale, and rounding to a lattice sets the least that the scale can be.
+many rows share is left out of the scale, and rounding to a lattice sets the least that the scale can be.
 """
 
 from typing import NamedTuple
@@ -43,8 +43,8 @@ class Ties(NamedTuple):
 def find_ties(y: Float[np.ndarray, "rows"], size: int) -> Ties:
     """The commonest value if many rows hold it, and the next if many of the rest do: a floor and a ceiling.
 
-    The second keeps its say if too few rows would be left for `size` coefficients, or if many of those hold a
-    third value, as on a lattice.
+    The second stays in the scale if too few rows would be left for `size` coefficients, or if many of those
+    hold a third value, as on a lattice.
     """
     values, counts = np.unique(y, return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[:3]

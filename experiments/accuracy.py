@@ -5,7 +5,7 @@ import pandas as pd
 
 import jaxrbf
 from experiments.benchmarks.harness import has_r, print_table, run_r
-from experiments.designs import FRESH, MAIN, Sample, draw
+from experiments.designs import FRESH, MAIN, SimulatedData, draw
 
 REPLICATES = 16
 
@@ -21,7 +21,7 @@ for (rows in split(data, data$replicate))
 """
 
 
-def mgcv_errors(samples: list[Sample]) -> np.ndarray:
+def mgcv_errors(samples: list[SimulatedData]) -> np.ndarray:
     """Per sample, the RMSE of the scaled-t fit and of a Gaussian fit to the rows that were not shifted."""
     frames = [s.frame().assign(replicate=i, shifted=s.shifted.astype(int)) for i, s in enumerate(samples)]
     return np.reshape(run_r(MGCV, pd.concat(frames)), (-1, 2))

@@ -36,7 +36,7 @@ STOPPING = {"tol": 1e-3, "max_iter": 200}
 FIT = ["design", "method", "loss"]
 
 
-class Design(NamedTuple):
+class ContaminationDesign(NamedTuple):
     """Independent covariates, uniform on 0..1, and normal errors."""
 
     curves: tuple[Callable[[Array], Array], ...]
@@ -61,14 +61,14 @@ class Design(NamedTuple):
 
 DESIGNS = {
     # The example in the documentation of the R package RBF.
-    "two_covariates": Design(
+    "two_covariates": ContaminationDesign(
         curves=(lambda x: 24 * (x - 0.5) ** 2 - 2, lambda x: 2 * jnp.pi * jnp.sin(jnp.pi * x) - 4),
         noise=0.15,
         bad_errors=(15.0, 0.1),
         bandwidth=(0.075, 0.075),
     ),
     # The main design of `experiments.designs`, drawn on the device.
-    "four_covariates": Design(
+    "four_covariates": ContaminationDesign(
         curves=(
             lambda x: jnp.sin(2 * jnp.pi * x),
             lambda x: 4 * (x - 0.5) ** 2,
@@ -82,7 +82,9 @@ DESIGNS = {
 }
 
 
-def estimate(design: Design, method: str, loss: str, sample: simulation.Sample) -> dict[str, Array]:
+def estimate(
+    design: ContaminationDesign, method: str, loss: str, sample: simulation.Sample
+) -> dict[str, Array]:
     """The error of the fitted function over the unit cube, split into a level and one curve for each term."""
     grid, fit = jnp.tile(GRID[:, None], len(design.curves)), design.fit(sample, method, loss=loss, **STOPPING)
     curves = fit.predict_components(grid) - design.components(grid)

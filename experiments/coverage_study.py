@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 import jaxrbf
 from experiments.benchmarks.harness import has_r, print_table, run_r
-from experiments.designs import NOISE, Sample, draw, main_curves
+from experiments.designs import NOISE, SimulatedData, draw, main_curves
 
 DESIGNS = ("clean", "shift20", "correlated", "heavy_tails")
 AWKWARD = ("skewed errors", "survey weights", "strata", "correlated errors")
@@ -25,11 +25,11 @@ for (rows in split(data, data$replicate)) {
 """
 
 
-def fitted(sample: Sample) -> jaxrbf.AdditiveRegressor:
+def fitted(sample: SimulatedData) -> jaxrbf.AdditiveRegressor:
     return jaxrbf.AdditiveRegressor().fit(sample.x, sample.y)
 
 
-def new_rows_held(model: jaxrbf.AdditiveRegressor, sample: Sample, errors: np.ndarray) -> np.ndarray:
+def new_rows_held(model: jaxrbf.AdditiveRegressor, sample: SimulatedData, errors: np.ndarray) -> np.ndarray:
     y = sample.truth + errors
     lower, upper = model.predict_interval(sample.x).T
     return (lower < y) & (y < upper)
@@ -56,7 +56,7 @@ def one_replicate(design: str, replicate: int) -> dict[str, float]:
     }
 
 
-def useless_p_value(sample: Sample, term: int) -> float:
+def useless_p_value(sample: SimulatedData, term: int) -> float:
     """Of a covariate whose effect has been taken out of y."""
     model = fitted(sample._replace(y=sample.y - sample.components[:, term]))
     return model.summary().terms["p_value"].iloc[term]

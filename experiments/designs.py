@@ -43,7 +43,7 @@ FRESH = (
 NOISE = 0.3
 
 
-class Sample(NamedTuple):
+class SimulatedData(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     components: np.ndarray  # the true curves at the rows, not centred
@@ -71,14 +71,14 @@ def main_curves(u: np.ndarray, cycles: int = 1) -> np.ndarray:
     return curves
 
 
-def draw(design: str, replicate: int, n: int | None = None, terms: int | None = None) -> Sample:
+def draw(design: str, replicate: int, n: int | None = None, terms: int | None = None) -> SimulatedData:
     rng = np.random.default_rng(replicate)
     if design in MAIN:
         return _main(design, rng, n or 500, terms or (10 if design == "ten_terms" else 4))
     return _fresh(design, rng, n or {"small": 120, "tiny": 60, "large": 3000}.get(design, 450))
 
 
-def _main(design: str, rng: np.random.Generator, n: int, terms: int) -> Sample:
+def _main(design: str, rng: np.random.Generator, n: int, terms: int) -> SimulatedData:
     u = rng.uniform(size=(n, terms))
     errors = rng.standard_t(1.5, n) if design == "heavy_tails" else rng.standard_normal(n)
     if design == "correlated":
@@ -90,10 +90,10 @@ def _main(design: str, rng: np.random.Generator, n: int, terms: int) -> Sample:
     if design == "skewed":
         u[:, 2] = np.exp(ndtri(u[:, 2]))
     shifted = rng.uniform(size=n) < share
-    return Sample(u, curves.sum(axis=1) + NOISE * errors + 4.5 * shifted, curves, shifted)
+    return SimulatedData(u, curves.sum(axis=1) + NOISE * errors + 4.5 * shifted, curves, shifted)
 
 
-def _fresh(design: str, rng: np.random.Generator, n: int) -> Sample:
+def _fresh(design: str, rng: np.random.Generator, n: int) -> SimulatedData:
     """Three curves, noise 0.25, and 8% of the rows shifted by 2 to 6, unless the name says otherwise."""
     x = rng.uniform(size=(n, 8 if design == "sparse" else 3))
     if design == "beta_x":
@@ -120,6 +120,6 @@ def _fresh(design: str, rng: np.random.Generator, n: int) -> Sample:
         "low_35": -3.0,
         "faint": 15.0,
     }
-    return Sample(
+    return SimulatedData(
         x, curves.sum(axis=1) + errors + shifted * sizes.get(design, rng.uniform(2, 6, n)), curves, shifted
     )

@@ -16,7 +16,7 @@ R_FAMILIES = {
 }
 
 
-class Design(NamedTuple):
+class FamilyDesign(NamedTuple):
     family: str
     level: float  # the link is this plus `size` times the curves
     size: float
@@ -48,20 +48,20 @@ def _flipped(share: float, beyond: float) -> Callable[..., np.ndarray]:
 
 
 DESIGNS = {
-    "counts": Design("poisson", 1.5, 1, _counts(0), _added(35)),
-    "mostly 0": Design("poisson", -1.8, 1, _counts(0), _added(10)),
-    "large counts set to 0": Design("poisson", 4.5, 1, _counts(0), lambda rng, y, link: 0 * y),
-    "overdispersed, as Poisson": Design("poisson", 2, 1, _counts(0.3), _added(200)),
-    "negative binomial": Design("negative_binomial", 1.5, 1, _counts(0.3), _added(120)),
-    "the same, mostly 0": Design("negative_binomial", -1, 1, _counts(2), _added(60)),
-    "amounts, times 20": Design("gamma", 3, 1, _amounts, lambda rng, y, link: 20 * y),
-    "unit slips both ways": Design(
+    "counts": FamilyDesign("poisson", 1.5, 1, _counts(0), _added(35)),
+    "mostly 0": FamilyDesign("poisson", -1.8, 1, _counts(0), _added(10)),
+    "large counts set to 0": FamilyDesign("poisson", 4.5, 1, _counts(0), lambda rng, y, link: 0 * y),
+    "overdispersed, as Poisson": FamilyDesign("poisson", 2, 1, _counts(0.3), _added(200)),
+    "negative binomial": FamilyDesign("negative_binomial", 1.5, 1, _counts(0.3), _added(120)),
+    "the same, mostly 0": FamilyDesign("negative_binomial", -1, 1, _counts(2), _added(60)),
+    "amounts, times 20": FamilyDesign("gamma", 3, 1, _amounts, lambda rng, y, link: 20 * y),
+    "unit slips both ways": FamilyDesign(
         "gamma", 3, 1, _amounts, lambda rng, y, link: y * rng.choice([1e-3, 1e3], len(y))
     ),
-    "labels, any flipped": Design("binomial", 0, 4, _labels, _flipped(0.5, 0)),
-    "labels, sure ones flipped": Design("binomial", 0, 4, _labels, _flipped(1, 2.5)),
-    "rare events": Design("binomial", -3.8, 2, _labels, _flipped(0.05, 0)),
-    "shares of 30": Design(
+    "labels, any flipped": FamilyDesign("binomial", 0, 4, _labels, _flipped(0.5, 0)),
+    "labels, sure ones flipped": FamilyDesign("binomial", 0, 4, _labels, _flipped(1, 2.5)),
+    "rare events": FamilyDesign("binomial", -3.8, 2, _labels, _flipped(0.05, 0)),
+    "shares of 30": FamilyDesign(
         "binomial", -1, 1, lambda rng, mean: rng.binomial(30, mean) / 30, lambda rng, y, link: 1 + 0 * y, 30
     ),
 }

@@ -7,13 +7,13 @@ import numpy as np
 
 import jaxrbf
 from experiments.benchmarks.harness import once, print_table
-from experiments.designs import MAIN, Sample, draw, main_curves
+from experiments.designs import MAIN, SimulatedData, draw, main_curves
 
 AWKWARD = ("wild x", "8 cycles")  # "skewed" has a lognormal x
 SEARCHES = ("auto", "loo", "gradient")
 
 
-def sample_of(design: str, replicate: int) -> Sample:
+def sample_of(design: str, replicate: int) -> SimulatedData:
     sample = draw("shift10" if design in AWKWARD else design, replicate)
     if design == "wild x":
         sample.x[0, 0] = 9999
@@ -23,7 +23,7 @@ def sample_of(design: str, replicate: int) -> Sample:
     return sample
 
 
-def error_and_seconds(sample: Sample, search: str) -> tuple[float, float]:
+def error_and_seconds(sample: SimulatedData, search: str) -> tuple[float, float]:
     """Without the first row, whose x may be wild."""
     model = jaxrbf.AdditiveRegressor(bandwidth=search)
     with warnings.catch_warnings(action="ignore"):

@@ -14,7 +14,7 @@ class Draw(NamedTuple):
     effects: np.ndarray  # rows x terms
 
 
-class Design(NamedTuple):
+class TermDesign(NamedTuple):
     formula: str
     mgcv: str
     effects: Callable[[pd.DataFrame, np.random.Generator], list[np.ndarray]]  # of the terms before c
@@ -64,27 +64,31 @@ _SURFACE, _LEVELS = ("a * b", "te(a, b, k = 8)"), ("a * factor(g)", "g + s(a, by
 _RANDOM, _RISING = ("random(g)", 's(g, bs = "re")'), ("increasing(a)", "s(a, k = 20)")
 _CYCLE = "cyclic(a, 1)", 's(a, bs = "cc", k = 20)'
 DESIGNS = {
-    "surface": Design(*_SURFACE, _numbers(lambda a, b: np.sin(4 * a + 3 * b**2) + a * b)),
-    "peak": Design(
+    "surface": TermDesign(*_SURFACE, _numbers(lambda a, b: np.sin(4 * a + 3 * b**2) + a * b)),
+    "peak": TermDesign(
         *_SURFACE, _numbers(lambda a, b: 2.5 * np.exp(-25 * (a - 0.6) ** 2 - 15 * (b - 0.4) ** 2))
     ),
-    "surface, normal x": Design(*_SURFACE, _numbers(lambda a, b: np.sin(5 * a) * np.tanh(6 * b - 3)), True),
-    "faint surface": Design(*_SURFACE, _numbers(lambda a, b: np.sin(5 * a) + b**2 + 0.5 * a * b)),
-    "no interaction": Design(
+    "surface, normal x": TermDesign(
+        *_SURFACE, _numbers(lambda a, b: np.sin(5 * a) * np.tanh(6 * b - 3)), True
+    ),
+    "faint surface": TermDesign(*_SURFACE, _numbers(lambda a, b: np.sin(5 * a) + b**2 + 0.5 * a * b)),
+    "no interaction": TermDesign(
         "a * b", "s(a) + s(b) + ti(a, b)", _numbers(lambda a, b: np.cos(5 * a) + b**3), True
     ),
-    "3 curves": Design(*_LEVELS, _by_level),
-    "12 uneven curves": Design(*_LEVELS, _by_level, True, 12, True),
-    "cells": Design("factor(g) * factor(h)", "g * h", _cells, levels=5),
-    "cyclic": Design(*_CYCLE, _curve(lambda a: np.exp(np.sin(2 * np.pi * a)) + np.cos(6 * np.pi * a) / 3)),
-    "random": Design(*_RANDOM, _random(0.4), levels=100),
-    "random, uneven": Design(*_RANDOM, _random(0.3), levels=200, uneven=True),
-    "random, wide": Design(*_RANDOM, _random(1.0), levels=40),
-    "random, nested": Design(
+    "3 curves": TermDesign(*_LEVELS, _by_level),
+    "12 uneven curves": TermDesign(*_LEVELS, _by_level, True, 12, True),
+    "cells": TermDesign("factor(g) * factor(h)", "g * h", _cells, levels=5),
+    "cyclic": TermDesign(
+        *_CYCLE, _curve(lambda a: np.exp(np.sin(2 * np.pi * a)) + np.cos(6 * np.pi * a) / 3)
+    ),
+    "random": TermDesign(*_RANDOM, _random(0.4), levels=100),
+    "random, uneven": TermDesign(*_RANDOM, _random(0.3), levels=200, uneven=True),
+    "random, wide": TermDesign(*_RANDOM, _random(1.0), levels=40),
+    "random, nested": TermDesign(
         "random(g) + random(h)", 's(g, bs = "re") + s(h, bs = "re")', _nested, levels=120
     ),
-    "increasing": Design(*_RISING, _curve(lambda a: np.sqrt(a + 0.02) + 1 / (1 + np.exp(14 - 20 * a)))),
-    "hinge, normal x": Design(*_RISING, _curve(lambda a: 4 * np.logaddexp(0, 30 * a - 15) / 30), True),
+    "increasing": TermDesign(*_RISING, _curve(lambda a: np.sqrt(a + 0.02) + 1 / (1 + np.exp(14 - 20 * a)))),
+    "hinge, normal x": TermDesign(*_RISING, _curve(lambda a: 4 * np.logaddexp(0, 30 * a - 15) / 30), True),
 }
 
 

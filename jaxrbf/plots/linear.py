@@ -11,7 +11,7 @@ from jaxrbf.plots.ticks import literal
 from jaxrbf.robust.outliers import CUTOFF
 
 
-class LinearFit(Protocol):
+class FittedLinearModel(Protocol):
     response_name_: str
     scale_: float
     fitted_: np.ndarray
@@ -21,7 +21,7 @@ class LinearFit(Protocol):
     def is_outlier(self) -> np.ndarray: ...
 
 
-def plot_linear(model: LinearFit) -> Figure:
+def plot_linear(model: FittedLinearModel) -> Figure:
     figure, (against_fit, by_row) = panels(2, size=(4.6, 3.6))
     outliers, response = model.is_outlier(), literal(model.response_name_)
     observed = in_view(against_fit, model.residual_table()["observed"].to_numpy(), outliers)

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxrbf.rbf import polynomials
-from jaxrbf.rbf.derivatives import Local, Term, linearised, only_once
+from jaxrbf.rbf.derivatives import Local, Smoothing, linearised, only_once
 from jaxrbf.rbf.smoother import START_TOLERANCE
 from jaxrbf.rbf.windows import Windows, at_knots, place
 from jaxrbf.robust.losses import Loss
@@ -25,9 +25,9 @@ def local_fits(windows: Windows, coefficients: Float[Array, "powers knots"], fil
 
 
 class LocalCurves(NamedTuple):
-    """The fields of `Term` and `Local` have a leading axis of terms."""
+    """The fields of `Smoothing` and `Local` have a leading axis of terms."""
 
-    terms: Term
+    terms: Smoothing
     fits: Local  # at the rows
     order: Int[Array, "terms rows"]  # sorts each covariate
     centring: Float[Array, "terms"]  # in scales
@@ -60,7 +60,7 @@ class LocalCurves(NamedTuple):
         step = partial(linearised, weight=weight, stage=loss)
         return lax.map(lambda arguments: step(*arguments), (self.terms, fits, points))
 
-    def _fits_at(self, term: Term, fits: Local, order: Array, points: Float[Array, "points"]) -> Local:
+    def _fits_at(self, term: Smoothing, fits: Local, order: Array, points: Float[Array, "points"]) -> Local:
         """A point that is one of the rows has its polynomial already."""
         row = order[jnp.minimum(jnp.searchsorted(term.x[order], points), len(order) - 1)]
         known = Local(*(take(field, row) for field in fits))
@@ -72,13 +72,13 @@ class LocalCurves(NamedTuple):
 
         return cond(is_new.any(), with_new, lambda: known)
 
-    def _fit(self, term: Term, points: Float[Array, "points"], powers: int) -> Local:
+    def _fit(self, term: Smoothing, points: Float[Array, "points"], powers: int) -> Local:
         windows = place(term.x, points, term.bandwidth, powers - 1)
         sample = polynomials.line_up(windows, term.response, self.copies, self.prob)
         first, *rest = polynomials.stages(self.tunings)
         zeros = jnp.zeros((powers, len(windows.knots)), term.response.dtype)
 
-        def settle(stage: Loss, start: Array, tolerance: Array | float) -> polynomials.Step:
+        def settle(stage: Loss, start: Array, tolerance: Array | float) -> polynomials.Reweighting:
             return polynomials.settle(stage, windows, sample, start, term.degree, tolerance)
 
         convex = settle(first, zeros, START_TOLERANCE / 10 if rest else self.tolerance)

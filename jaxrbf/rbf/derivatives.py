@@ -30,7 +30,9 @@ from jaxrbf.runtime.mapping import each
 _PAIRS = (2**17, 2**26)  # of a point and a row at a time, on a CPU and on an accelerator
 
 
-class Term(NamedTuple):
+class Smoothing(NamedTuple):
+    """What one term smooths, and how."""
+
     x: Float[Array, "rows"]
     response: Float[Array, "rows"]  # the partial residuals, in scales
     bandwidth: Float[Array, ""]
@@ -48,7 +50,7 @@ class Local(NamedTuple):
 class Window(NamedTuple):
     """One converged window, over all the rows."""
 
-    term: Term
+    term: Smoothing
     stage: Loss
     near: Float[Array, "rows"]  # kernel * weight
     z: Float[Array, "rows"]
@@ -57,7 +59,7 @@ class Window(NamedTuple):
 
     @classmethod
     def at(
-        cls, term: Term, weight: Array, stage: Loss, point: Array, centre: Array, coefficients: Array
+        cls, term: Smoothing, weight: Array, stage: Loss, point: Array, centre: Array, coefficients: Array
     ) -> "Window":
         unit = unit_of(lax.stop_gradient(term.bandwidth))
         x, point = term.x / unit, point / unit
@@ -90,7 +92,7 @@ class Window(NamedTuple):
 
 
 def linearised(
-    term: Term, fits: Local, points: Float[Array, "points"], weight: Float[Array, "rows"], stage: Loss
+    term: Smoothing, fits: Local, points: Float[Array, "points"], weight: Float[Array, "rows"], stage: Loss
 ) -> Float[Array, "points"]:
     """The values of `fits` after a Newton step: unchanged, but with their first derivatives."""
 
@@ -113,7 +115,7 @@ def centred(curves: Float[Array, "*terms rows"], count: Float[Array, "rows"]) ->
 
 
 def differentiable_curves(
-    terms: Term,
+    terms: Smoothing,
     fits: Local,
     windows: Windows,
     coefficients: Float[Array, "terms powers knots"],
@@ -127,7 +129,7 @@ def differentiable_curves(
 
 
 def _fixed_point(
-    terms: Term,
+    terms: Smoothing,
     fits: Local,
     windows: Windows,
     coefficients: Array,
@@ -140,7 +142,7 @@ def _fixed_point(
     settled = terms._replace(response=lax.stop_gradient(terms.response - components.sum(axis=0) + components))
 
     def update(
-        total: Array, of_term: tuple[Array, Array, Term, Local, Windows, Array]
+        total: Array, of_term: tuple[Array, Array, Smoothing, Local, Windows, Array]
     ) -> tuple[Array, Array]:
         curve, response, term, fit, windows, coefficients = of_term
         others = total - centred(curve, count)[0]
@@ -156,7 +158,7 @@ def _fixed_point(
 
 
 def _smoother(
-    term: Term, windows: Windows, coefficients: Array, weight: Float[Array, "rows"], stage: Loss
+    term: Smoothing, windows: Windows, coefficients: Array, weight: Float[Array, "rows"], stage: Loss
 ) -> Callable[[Array], Array]:
     """The derivative of `linearised` at the rows in their response, at the cost of one banded pass.
 

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 from jaxrbf.problem import Controls, Refits, Rows, Settings, Solution
 from jaxrbf.rbf import polynomials
 from jaxrbf.rbf.curves import LocalCurves, local_fits
-from jaxrbf.rbf.derivatives import Local, Term, centred, differentiable_curves
+from jaxrbf.rbf.derivatives import Local, Smoothing, centred, differentiable_curves
 from jaxrbf.rbf.loop import converge
 from jaxrbf.rbf.medians import box_medians
 from jaxrbf.rbf.smoother import LocalPolynomials, degrees
@@ -38,7 +38,7 @@ class _Units(NamedTuple):
 class _Backfit(NamedTuple):
     intercept: Float[Array, ""]
     fitted: Float[Array, "rows"]
-    terms: Term
+    terms: Smoothing
     fits: Local
     centring: Float[Array, "terms"]
     edf: Callable[[], Float[Array, "terms"]]  # which a fold does without
@@ -157,7 +157,7 @@ def _backfit(
 
     fits = jax.vmap(local_fits)(windows, state.coefficients, state.filled)
     whole = jnp.broadcast_to(response, state.components.shape)
-    terms = Term(rows.x.T, whole, bandwidth, jnp.array(degrees(settings), jnp.int32))
+    terms = Smoothing(rows.x.T, whole, bandwidth, jnp.array(degrees(settings), jnp.int32))
     curves = differentiable_curves(terms, fits, windows, state.coefficients, rows.count, rows.prob, stage)
     components, centring = centred(curves, rows.count)
     residual = response - components.sum(axis=0)

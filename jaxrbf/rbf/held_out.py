@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxrbf.problem import Controls, Rows, Settings
 from jaxrbf.rbf import polynomials
-from jaxrbf.rbf.derivatives import Local, Term, Window
+from jaxrbf.rbf.derivatives import Local, Smoothing, Window
 from jaxrbf.robust.leverage import without_own_row
 from jaxrbf.robust.losses import Loss
 from jaxrbf.runtime.backends import ridge
@@ -57,7 +57,7 @@ def held_out(rows: Rows, solution: Any, controls: Controls, settings: Settings) 
 
 
 def _interpolant(
-    term: Term, fits: Local, weight: Float[Array, "rows"], stage: Loss, size: int
+    term: Smoothing, fits: Local, weight: Float[Array, "rows"], stage: Loss, size: int
 ) -> _Interpolant:
     x, used, bandwidth = lax.stop_gradient((term.x, weight > 0, term.bandwidth))
     ordered, order = lax.sort_key_val(jnp.where(used, x, jnp.inf), jnp.arange(len(x), dtype=jnp.int32))

@@ -18,7 +18,7 @@ from jaxrbf.runtime.mapping import by_platform
 _MAX_STEPS = 500
 
 
-class Sample(NamedTuple):
+class SortedRows(NamedTuple):
     """What one covariate's windows are fitted to, lined up with their x."""
 
     response: Float[Array, "padded_rows"]
@@ -26,7 +26,7 @@ class Sample(NamedTuple):
     weight: Float[Array, "padded_rows"]  # count / prob
 
 
-class Step(NamedTuple):
+class Reweighting(NamedTuple):
     coefficients: Float[Array, "powers knots"]
     moved: Float[Array, "knots"]  # the step's weighted mean square over each window
     filled: Bool[Array, "knots"]  # whether any row had weight
@@ -43,8 +43,8 @@ def stages(constants: Sequence[ArrayLike] | Array) -> list[Loss]:
     return robust or [Squared(Squared.efficient)]
 
 
-def line_up(windows: Windows, response: Array, count: Array, prob: Array) -> Sample:
-    return Sample(*(in_order(windows, values) for values in (response, count, count / prob)))
+def line_up(windows: Windows, response: Array, count: Array, prob: Array) -> SortedRows:
+    return SortedRows(*(in_order(windows, values) for values in (response, count, count / prob)))
 
 
 def in_scales(values: Array, scale: Array) -> Array:
@@ -87,14 +87,14 @@ def leverages(
 
 
 def sums_under(
-    stage: Loss, windows: Windows, sample: Sample, coefficients: Array
+    stage: Loss, windows: Windows, sample: SortedRows, coefficients: Array
 ) -> Float[Array, "sums knots"]:
     weights = Weights(windows, sample.response, coefficients, stage.weight)
     return window_sums(weights, sample.weight)
 
 
 def sums_in_stage(
-    stages: Sequence[Loss], index: Int[Array, ""], windows: Windows, sample: Sample, coefficients: Array
+    stages: Sequence[Loss], index: Int[Array, ""], windows: Windows, sample: SortedRows, coefficients: Array
 ) -> Float[Array, "sums knots"]:
     """An accelerator works out every stage's weights, since a branch would make it wait for the host."""
 
@@ -113,7 +113,7 @@ def reweighted(
     sums: Float[Array, "sums knots"],
     degree: Int[Array, ""],
     step_length: ArrayLike = 1.0,
-) -> Step:
+) -> Reweighting:
     """Move each polynomial `step_length` of the way to its weighted least-squares fit. Under 2 descends."""
     size = len(coefficients)
     moments, products = sums[: 2 * size - 1], sums[2 * size - 1 :]
@@ -122,7 +122,7 @@ def reweighted(
     filled = moments[0] > 0
     # From the result, or XLA would solve a second time.
     squared = sum(a * b for a, b in zip(moved - coefficients, slope, strict=True))
-    return Step(moved, jnp.abs(squared) / (step_length * jnp.where(filled, moments[0], 1)), filled)
+    return Reweighting(moved, jnp.abs(squared) / (step_length * jnp.where(filled, moments[0], 1)), filled)
 
 
 def reachable(tolerance: ArrayLike, values: Array) -> Float[Array, ""]:
@@ -131,25 +131,25 @@ def reachable(tolerance: ArrayLike, values: Array) -> Float[Array, ""]:
 
 
 def settle(
-    stage: Loss, windows: Windows, sample: Sample, start: Array, degree: Array, tolerance: ArrayLike
-) -> Step:
+    stage: Loss, windows: Windows, sample: SortedRows, start: Array, degree: Array, tolerance: ArrayLike
+) -> Reweighting:
     """Reweight until no polynomial moves."""
 
-    def moving(state: tuple[Step, Array]) -> Array:
+    def moving(state: tuple[Reweighting, Array]) -> Array:
         step, steps = state
         least = reachable(tolerance, at_knots(windows, step.coefficients))
         return (step.moved.max() > least**2) & (steps < _MAX_STEPS)
 
-    def reweight(state: tuple[Step, Array]) -> tuple[Step, Array]:
+    def reweight(state: tuple[Reweighting, Array]) -> tuple[Reweighting, Array]:
         step, steps = state
         sums = sums_under(stage, windows, sample, step.coefficients)
         return reweighted(step.coefficients, sums, degree), steps + 1
 
-    first = Step(start, jnp.full_like(start[0], jnp.inf), jnp.zeros(start.shape[1], bool))
+    first = Reweighting(start, jnp.full_like(start[0], jnp.inf), jnp.zeros(start.shape[1], bool))
     return lax.while_loop(moving, reweight, (first, jnp.array(0)))[0]
 
 
-def medians(windows: Windows, sample: Sample, powers: int) -> Float[Array, "powers knots"]:
+def medians(windows: Windows, sample: SortedRows, powers: int) -> Float[Array, "powers knots"]:
     """Constant polynomials at each window's plain median."""
     half_width, rows = jnp.sqrt(windows.reach), len(windows.order)
     low = jnp.searchsorted(windows.x[:rows], windows.knots - half_width, side="right")

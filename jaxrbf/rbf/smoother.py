@@ -18,7 +18,7 @@ from jaxtyping import Bool, Float, Int
 from jaxrbf.problem import Controls, Settings
 from jaxrbf.rbf import polynomials
 from jaxrbf.rbf.loop import Stage
-from jaxrbf.rbf.polynomials import Sample, Step
+from jaxrbf.rbf.polynomials import Reweighting, SortedRows
 from jaxrbf.rbf.windows import Windows, at_knots, leading
 from jaxrbf.robust.losses import Loss
 from jaxrbf.runtime.in_jax import take
@@ -48,7 +48,7 @@ class Fits(NamedTuple):
         )
 
 
-class State(NamedTuple):
+class SweepState(NamedTuple):
     fits: Fits
     residual: Float[Array, "rows"]
     sweeps: Int[Array, ""]  # in this stage
@@ -73,20 +73,20 @@ class LocalPolynomials:
     def stages(self) -> list[Loss]:
         return polynomials.stages(polynomials.tunings(self.settings.loss, self.controls.tuning))
 
-    def start(self) -> State:
+    def start(self) -> SweepState:
         (terms, knots), dtype = self.windows.knots.shape, self.response.dtype
         flat = jnp.zeros((terms, max(degrees(self.settings)) + 1, knots), dtype)
         curves = jnp.zeros((terms, len(self.response)), dtype)
         fits = Fits(flat, jnp.zeros((terms, knots), bool), curves, jnp.zeros(terms, dtype))
-        return State(fits, self.response, jnp.zeros((), jnp.int32))
+        return SweepState(fits, self.response, jnp.zeros((), jnp.int32))
 
-    def enter(self, state: State, index: Int[Array, ""]) -> tuple[State, Stage]:
+    def enter(self, state: SweepState, index: Int[Array, ""]) -> tuple[SweepState, Stage]:
         last = index == len(self.stages) - 1
         tolerance = jnp.where(last, self.controls.tol, START_TOLERANCE).astype(self.response.dtype)
         state = state._replace(sweeps=jnp.zeros_like(state.sweeps))
         return state, Stage(tolerance, jnp.array(self.controls.max_iter, jnp.int32))
 
-    def sweep(self, state: State, index: Int[Array, ""]) -> tuple[State, Float[Array, ""]]:
+    def sweep(self, state: SweepState, index: Int[Array, ""]) -> tuple[SweepState, Float[Array, ""]]:
         share, step_length = self.count / self.count.sum(), self._step_length(state.sweeps)
 
         every = degrees(self.settings)
@@ -118,13 +118,13 @@ class LocalPolynomials:
         terms = self.windows, state.fits, jnp.array(every)
         residual, (fits, moved) = by_platform(lambda: lax.scan(update, state.residual, terms), unrolled)
         change = jnp.sqrt(moved.max())
-        state = State(fits, residual, state.sweeps + 1)
+        state = SweepState(fits, residual, state.sweeps + 1)
         is_rounding = change <= polynomials.reachable(0, fits.components)
         if self.settings.loss == "squared":  # its scale is that of the residuals
             change /= jnp.sqrt(jnp.sum(share * (residual - jnp.sum(share * residual)) ** 2))
         return state, jnp.where(is_rounding, 0, change)
 
-    def edf(self, state: State) -> Float[Array, "terms"]:
+    def edf(self, state: SweepState) -> Float[Array, "terms"]:
         """The trace of each term's smoother at its last weights, less 1 for the constant."""
         stage = self.stages[-1]
 
@@ -154,17 +154,17 @@ class LocalPolynomials:
     def _step(
         self,
         windows: Windows,
-        sample: Sample,
+        sample: SortedRows,
         start: Array,
         degree: Array,
         stage: Array,
         step_length: ArrayLike,
-    ) -> Step:
-        def once() -> Step:
+    ) -> Reweighting:
+        def once() -> Reweighting:
             sums = polynomials.sums_in_stage(self.stages, stage, windows, sample, start)
             return polynomials.reweighted(start, sums, degree, step_length)
 
-        def from_medians() -> Step:
+        def from_medians() -> Reweighting:
             medians = polynomials.medians(windows, sample, len(start))
             step = polynomials.settle(
                 self.stages[-1], windows, sample, medians, degree, self.controls.tol / 10

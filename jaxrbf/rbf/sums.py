@@ -46,7 +46,7 @@ def window_sums(weights: Weights, mass: Float[Array, "padded_rows"]) -> Float[Ar
     windows, response, moments = weights.windows, weights.response, 2 * weights.degree + 1
     zeros = jnp.zeros((3 * weights.degree + 2, len(windows.knots)), response.dtype)
 
-    def add_block(total: Array, block: _Block) -> Array:
+    def add_block(total: Array, block: _TileBlock) -> Array:
         factor = jnp.where(jnp.arange(len(zeros))[:, None] < moments, 1, block.part(response))
         return total + jnp.matmul(
             block.powers * block.part(mass) * factor, block.weights, precision="highest"
@@ -74,7 +74,7 @@ def row_sums(weights: Weights, summands: Float[Array, "powers knots"]) -> Float[
     def add_tile(sums: Array, start: Array, end: Array, over_blocks: _OverBlocks) -> Array:
         in_tile = jnp.where(jnp.arange(tile) < end - start, part(summands, start, tile), 0)
 
-        def add_block(sums: Array, block: _Block) -> Array:
+        def add_block(sums: Array, block: _TileBlock) -> Array:
             added = jnp.matmul(block.weights, in_tile.T, precision="highest")
             return put(sums, block.part(sums) + polynomial(added.T, block.z), block.row)
 
@@ -88,7 +88,7 @@ def row_sums(weights: Weights, summands: Float[Array, "powers knots"]) -> Float[
     return by_platform(lambda: _over_tiles(add_tile, jnp.zeros_like(weights.response), weights), at_once)
 
 
-class _Block(NamedTuple):
+class _TileBlock(NamedTuple):
     row: Int[Array, ""]  # the first
     z: Float[Array, "block"]
     powers: Float[Array, "sums block"]  # of z
@@ -118,7 +118,7 @@ class _Summing(NamedTuple):
     sums: Array
 
 
-_OverBlocks = Callable[[Callable[[Array, _Block], Array], Array], Array]
+_OverBlocks = Callable[[Callable[[Array, _TileBlock], Array], Array], Array]
 
 
 def _over_tiles(
@@ -144,12 +144,12 @@ def _over_tiles(
     def visit(now: _Summing) -> _Summing:
         this = tile_at(now.start)
 
-        def over_blocks(add_block: Callable[[Array, _Block], Array], total: Array) -> Array:
+        def over_blocks(add_block: Callable[[Array, _TileBlock], Array], total: Array) -> Array:
             def add(block: Array, so_far: tuple[Array, _Geometry]) -> tuple[Array, _Geometry]:
                 (total, here), row = so_far, this.first_row + block * rows
                 residual = part(response, row, rows)[:, None] - polynomial(now.coefficients, here.z[:, None])
                 total = add_block(
-                    total, _Block(row, here.z, here.powers, here.kernel * weights.robustness(residual))
+                    total, _TileBlock(row, here.z, here.powers, here.kernel * weights.robustness(residual))
                 )
                 return total, geometry(this, now.knots, block + 1)
 

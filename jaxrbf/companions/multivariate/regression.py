@@ -7,7 +7,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxrbf.companions.multivariate.moments import Data, gram, product, solve
-from jaxrbf.companions.multivariate.s_estimates import UNDAMPED_STEPS, Candidate, Model
+from jaxrbf.companions.multivariate.s_estimates import UNDAMPED_STEPS, Candidate, SModel
 from jaxrbf.robust.losses import Huber
 from jaxrbf.robust.scales import median_between
 
@@ -28,7 +28,7 @@ def _reweighted(data: Data, coefficients: Float[Array, "columns"], weights: Floa
     )
 
 
-REGRESSION = Model(
+REGRESSION = SModel(
     adds_constant=False,
     origin=lambda data: jnp.zeros(len(data.x)),
     misfit=lambda data, coefficients: jnp.abs(residuals(data, coefficients)),

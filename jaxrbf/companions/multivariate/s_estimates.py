@@ -25,7 +25,7 @@ _TRIAL_TOLERANCE = 1e-3
 _INDEPENDENT = 1e-10  # the squared sine of the least angle at which a row adds rank
 
 
-class Model(NamedTuple):
+class SModel(NamedTuple):
     adds_constant: bool
     origin: Callable[[Data], Any]
     misfit: Callable[[Data, Any], Float[Array, "rows"]]
@@ -65,7 +65,7 @@ class Candidate(NamedTuple):
         return xp.where(self.is_exact(floor), -self.weights.sum(axis=-1), self.scale)
 
 
-def descend(data: Data, criterion: Criterion, parameters: Any, scale: Any, model: Model) -> Candidate:
+def descend(data: Data, criterion: Criterion, parameters: Any, scale: Any, model: SModel) -> Candidate:
     """Reweight until the weights settle."""
 
     def step(now: Candidate) -> Candidate:
@@ -118,7 +118,7 @@ def search(
     guesses: Float[Array, "guesses rows"],
     draws: Float[Array, "most width size"],
     batches: int,
-    model: Model,
+    model: SModel,
 ) -> Candidate:
     """The best candidates, best first, from the weights in `guesses` and from random subsets.
 

@@ -9,7 +9,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxrbf.companions.multivariate.moments import BLOCK, WILD, Data
-from jaxrbf.companions.multivariate.s_estimates import BATCH, Candidate, Criterion, Model, descend, search
+from jaxrbf.companions.multivariate.s_estimates import BATCH, Candidate, Criterion, SModel, descend, search
 from jaxrbf.companions.multivariate.standardised import pad, padded_size
 from jaxrbf.runtime.compiled import compiled
 from jaxrbf.runtime.mapping import on_cpu
@@ -28,7 +28,7 @@ def search_order(*columns: Float[np.ndarray, "rows"]) -> Int[np.ndarray, "rows"]
     return np.random.default_rng(0).permutation(order)
 
 
-def s_estimate(model: Model, data: Data, criterion: Criterion, searches: bool = True) -> Candidate:
+def s_estimate(model: SModel, data: Data, criterion: Criterion, searches: bool = True) -> Candidate:
     """The rows must be in `search_order`. Long data are searched on a sample, and finished on all rows.
 
     Unless it `searches`, it only descends from the model's origin.
@@ -53,11 +53,11 @@ def s_estimate(model: Model, data: Data, criterion: Criterion, searches: bool = 
     return continued(model, data, criterion, winner)
 
 
-def continued(model: Model, data: Data, criterion: Criterion, start: Candidate) -> Candidate:
+def continued(model: SModel, data: Data, criterion: Criterion, start: Candidate) -> Candidate:
     return jax.device_get(compiled(descend, data, criterion, start.parameters, start.scale, model=model))
 
 
-def rough_estimates(model: Model, samples: list[Data], criterion: Criterion) -> list[Candidate]:
+def rough_estimates(model: SModel, samples: list[Data], criterion: Criterion) -> list[Candidate]:
     """Of short samples of one shape, each from a single batch of starts. An accelerator takes all at once."""
     draws, guesses = _draws(len(samples[0].x) + model.adds_constant), list(map(_guesses, samples))
     if on_cpu():
@@ -70,7 +70,7 @@ def rough_estimates(model: Model, samples: list[Data], criterion: Criterion) -> 
 
 
 def _search_each(
-    samples: Data, criterion: Criterion, guesses: Array, draws: Array, model: Model
+    samples: Data, criterion: Criterion, guesses: Array, draws: Array, model: SModel
 ) -> Candidate:
     return jax.vmap(lambda data, guess: search(data, criterion, guess, draws, 1, model))(samples, guesses)
 
@@ -98,7 +98,7 @@ def _guesses(data: Data) -> Float[np.ndarray, "guesses padded"]:
     return np.asarray(data.count) * np.where(near, 1, 1e-6 * (1 + norms[0]) ** -2.0)
 
 
-def _sample(model: Model, data: Data, size: int) -> Data:
+def _sample(model: SModel, data: Data, size: int) -> Data:
     """The first rows, and further ones in any direction that these barely span, such as a rare level."""
     rows = int(data.count.sum())
     design = np.asarray(model.design(data))[:, :rows]

@@ -7,7 +7,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxrbf.companions.multivariate.moments import Data, mean_and_covariance, product, whitener
-from jaxrbf.companions.multivariate.s_estimates import Model
+from jaxrbf.companions.multivariate.s_estimates import SModel
 
 
 class Ellipsoid(NamedTuple):
@@ -25,7 +25,7 @@ def _reweighted(data: Data, _: Ellipsoid, weights: Float[Array, "rows"]) -> Elli
     return Ellipsoid(centre, matrix * jnp.exp(-jnp.mean(jnp.log(jnp.diag(matrix)))))
 
 
-SCATTER = Model(
+SCATTER = SModel(
     adds_constant=True,
     origin=lambda data: Ellipsoid(jnp.zeros(len(data.x)), jnp.eye(len(data.x))),
     misfit=_distances,

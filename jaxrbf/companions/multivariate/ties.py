@@ -15,7 +15,7 @@ _MANY, _NEARLY_ALL = TIED
 _ROWS_PER_VALUE = 3  # with fewer, the least gap between values is no lattice's step
 
 
-class Ties(NamedTuple):
+class ResponseTies(NamedTuple):
     shared: Float[np.ndarray, "values"]  # the commonest first
     step: float  # of the lattice, or 0
 
@@ -40,7 +40,7 @@ class Ties(NamedTuple):
         return bool(flat or np.median(np.abs(errors[~on_fit])) < 1.5 * self.step)
 
 
-def find_ties(y: Float[np.ndarray, "rows"], size: int) -> Ties:
+def find_ties(y: Float[np.ndarray, "rows"], size: int) -> ResponseTies:
     """The commonest value if many rows hold it, and the next if many of the rest do: a floor and a ceiling.
 
     The second stays in the scale if too few rows would be left for `size` coefficients, or if many of those
@@ -54,4 +54,6 @@ def find_ties(y: Float[np.ndarray, "rows"], size: int) -> Ties:
     first = many[0] and held[0] < _NEARLY_ALL * len(y)
     second = first and many[1] and not many[2] and left[1] > 2 * size
     lattice = 1 < len(values) <= len(y) / _ROWS_PER_VALUE
-    return Ties(values[commonest[: int(first) + int(second)]], np.diff(values).min() if lattice else 0.0)
+    return ResponseTies(
+        values[commonest[: int(first) + int(second)]], np.diff(values).min() if lattice else 0.0
+    )

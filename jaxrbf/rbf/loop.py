@@ -1,4 +1,4 @@
-"""The backfitting loop. A smoother says how to start, how to enter a stage and how to sweep."""
+"""The backfitting loop. A smoother says how to start, when a stage ends and how to sweep."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -27,11 +27,16 @@ class Smoother(Protocol):
     def start(self) -> Any:
         """The state before any sweep."""
 
-    def enter(self, state: Any, index: Int[Array, ""]) -> tuple[Any, Stage]:
-        """The state from which the stage with this index begins, and that stage."""
+    def stage(self, index: Int[Array, ""]) -> Stage:
+        """When the stage with this index ends."""
 
-    def sweep(self, state: Any, index: Int[Array, ""]) -> tuple[Any, Float[Array, ""]]:
-        """The state after every term has been updated once, and how far it moved, in scales."""
+    def sweep(
+        self, state: Any, index: Int[Array, ""], sweeps: Int[Array, ""]
+    ) -> tuple[Any, Float[Array, ""]]:
+        """The state after every term has been updated once, and how far it moved, in scales.
+
+        The stage with this index has had so many `sweeps` before.
+        """
 
 
 class Outcome(NamedTuple):
@@ -53,16 +58,16 @@ def converge(smoother: Smoother) -> Outcome:
     """
 
     def run_stage(index: Int[Array, ""], outcome: Outcome) -> Outcome:
-        state, stage = smoother.enter(outcome.state, index)
+        stage = smoother.stage(index)
 
         def moving(now: _Sweeping) -> Array:
             return (now.change > stage.tolerance) & (now.sweeps < stage.max_sweeps)
 
         def sweep(now: _Sweeping) -> _Sweeping:
-            state, change = smoother.sweep(now.state, index)
+            state, change = smoother.sweep(now.state, index, now.sweeps)
             return _Sweeping(state, now.sweeps + 1, change)
 
-        loop = moving, sweep, _Sweeping(state, zero, jnp.full_like(stage.tolerance, jnp.inf))
+        loop = moving, sweep, _Sweeping(outcome.state, zero, jnp.full_like(stage.tolerance, jnp.inf))
         end = by_platform(lambda: lax.while_loop(*loop), lambda: queued_loop(*loop, tail=_SLOW_SHARE))
         return Outcome(end.state, outcome.sweeps + end.sweeps, end.change <= stage.tolerance)
 

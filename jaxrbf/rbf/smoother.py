@@ -51,7 +51,6 @@ class Fits(NamedTuple):
 class SweepState(NamedTuple):
     fits: Fits
     residual: Float[Array, "rows"]
-    sweeps: Int[Array, ""]  # in this stage
 
 
 def degrees(settings: Settings) -> tuple[int, ...]:
@@ -78,17 +77,17 @@ class LocalPolynomials:
         flat = jnp.zeros((terms, max(degrees(self.settings)) + 1, knots), dtype)
         curves = jnp.zeros((terms, len(self.response)), dtype)
         fits = Fits(flat, jnp.zeros((terms, knots), bool), curves, jnp.zeros(terms, dtype))
-        return SweepState(fits, self.response, jnp.zeros((), jnp.int32))
+        return SweepState(fits, self.response)
 
-    def enter(self, state: SweepState, index: Int[Array, ""]) -> tuple[SweepState, Stage]:
+    def stage(self, index: Int[Array, ""]) -> Stage:
         last = index == len(self.stages) - 1
         tolerance = jnp.where(last, self.controls.tol, START_TOLERANCE).astype(self.response.dtype)
-        state = state._replace(sweeps=jnp.zeros_like(state.sweeps))
-        return state, Stage(tolerance, jnp.array(self.controls.max_iter, jnp.int32))
+        return Stage(tolerance, jnp.array(self.controls.max_iter, jnp.int32))
 
-    def sweep(self, state: SweepState, index: Int[Array, ""]) -> tuple[SweepState, Float[Array, ""]]:
-        share, step_length = self.count / self.count.sum(), self._step_length(state.sweeps)
-
+    def sweep(
+        self, state: SweepState, index: Int[Array, ""], sweeps: Int[Array, ""]
+    ) -> tuple[SweepState, Float[Array, ""]]:
+        share, step_length = self.count / self.count.sum(), self._step_length(sweeps)
         every = degrees(self.settings)
 
         def update(residual: Array, term: tuple[Windows, Fits, Array]) -> tuple[Array, Any]:
@@ -106,19 +105,19 @@ class LocalPolynomials:
         @traced_for("gpu")  # a CPU's tiles cannot even be traced with so few knots
         def unrolled() -> tuple[Array, Any]:
             """With no loop for the host to steer, and each term with only as many knots as it has values."""
-            residual, updated, once = state.residual, [], jax.jit(update)  # equal terms are traced once
+            residual, updated = state.residual, []
+            jitted_update = jax.jit(update)  # equal terms are traced once
             for term, knots in enumerate(self.settings.knots or [len(self.response)] * len(every)):
                 windows, fits, degree = jax.tree.map(itemgetter(term), terms)
-                residual, (after, moved) = once(
-                    residual, (leading(windows, knots), fits.leading(knots), degree)
-                )
+                in_use = leading(windows, knots), fits.leading(knots), degree
+                residual, (after, moved) = jitted_update(residual, in_use)
                 updated.append((after.padded_like(fits), moved))
             return residual, jax.tree.map(lambda *parts: jnp.stack(parts), *updated)
 
         terms = self.windows, state.fits, jnp.array(every)
         residual, (fits, moved) = by_platform(lambda: lax.scan(update, state.residual, terms), unrolled)
         change = jnp.sqrt(moved.max())
-        state = SweepState(fits, residual, state.sweeps + 1)
+        state = SweepState(fits, residual)
         is_rounding = change <= polynomials.reachable(0, fits.components)
         if self.settings.loss == "squared":  # its scale is that of the residuals
             change /= jnp.sqrt(jnp.sum(share * (residual - jnp.sum(share * residual)) ** 2))
@@ -160,7 +159,7 @@ class LocalPolynomials:
         stage: Array,
         step_length: ArrayLike,
     ) -> Reweighting:
-        def once() -> Reweighting:
+        def reweighted() -> Reweighting:
             sums = polynomials.sums_in_stage(self.stages, stage, windows, sample, start)
             return polynomials.reweighted(start, sums, degree, step_length)
 
@@ -172,5 +171,5 @@ class LocalPolynomials:
             return step._replace(moved=(step.coefficients[0] - start[0]) ** 2)
 
         if self.settings.loss != "tukey" or 0 not in degrees(self.settings):
-            return once()
-        return lax.cond((degree == 0) & (stage == 1), from_medians, once)
+            return reweighted()
+        return lax.cond((degree == 0) & (stage == 1), from_medians, reweighted)

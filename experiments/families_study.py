@@ -3,14 +3,12 @@
 import warnings
 from typing import Any
 
-import click
 import numpy as np
 import pandas as pd
 
 import jaxrbf
-from experiments.benchmarks.harness import has_r, run_r
+from experiments.benchmarks.harness import Measures, has_r, run_r, study_command
 from experiments.family_designs import DESIGNS, R_FAMILIES, draw
-from experiments.terms_study import tabulate
 
 MGCV = """
 suppressMessages(library(mgcv))
@@ -64,18 +62,12 @@ def bands(name: str, replicates: int) -> list[float]:
     return np.nanmean(runs, axis=0).tolist()
 
 
-@click.command(help=__doc__)
-@click.argument("names", nargs=-1, type=click.Choice(list(DESIGNS)))
-@click.option("--fits", default=12, show_default=True, help="Replicates for the errors; 0 skips them.")
-@click.option("--tests", default=200, show_default=True, help="Replicates for bands and tests; 0 skips them.")
-def main(names: tuple[str, ...], fits: int, tests: int) -> None:
-    if fits:
-        header = ["RMSE, clean", "over mgcv", "RMSE, contaminated", "over mgcv", "over oracle mgcv"]
-        tabulate(header, errors, names or DESIGNS, fits)
-    if tests:
-        each = ["bands", "false alarms", "good rows flagged"]
-        header = [f"clean: {each[0]}", *each[1:], f"contaminated: {each[0]}", *each[1:], "bad rows flagged"]
-        tabulate(header, bands, names or DESIGNS, tests)
+ERROR_HEADER = ["RMSE, clean", "over mgcv", "RMSE, contaminated", "over mgcv", "over oracle mgcv"]
+BAND_HEADER = [
+    *("clean: bands", "false alarms", "good rows flagged"),
+    *("contaminated: bands", "false alarms", "good rows flagged", "bad rows flagged"),
+]
+main = study_command(__doc__, list(DESIGNS), Measures(ERROR_HEADER, errors), Measures(BAND_HEADER, bands))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,13 @@
 """Each kind of term: its error beside mgcv's, how often its band holds, and its test's false alarms."""
 
 import warnings
-from collections.abc import Callable, Iterable
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from typing import Any
 
-import click
 import numpy as np
 import pandas as pd
 
 import jaxrbf
-from experiments.benchmarks.harness import has_r, print_table, run_r
+from experiments.benchmarks.harness import Measures, has_r, run_r, study_command
 from experiments.term_designs import DESIGNS, Draw, draw
 
 CONTAMINATIONS = (0.0, 0.3)
@@ -77,25 +73,9 @@ def bands(name: str, replicates: int) -> list[float]:
     return np.mean([one_replicate(name, replicate) for replicate in range(replicates)], axis=0).tolist()
 
 
-def tabulate(
-    header: list[str], measure: Callable[..., list[float]], names: Iterable[str], replicates: int
-) -> None:
-    with ProcessPoolExecutor(2) as pool:
-        rows = pool.map(partial(measure, replicates=replicates), names)
-        print_table(["design", *header], ([name, *row] for name, row in zip(names, rows, strict=True)))
-
-
-@click.command(help=__doc__)
-@click.argument("names", nargs=-1, type=click.Choice(list(DESIGNS)))
-@click.option("--fits", default=12, show_default=True, help="Replicates for the errors; 0 skips them.")
-@click.option("--tests", default=200, show_default=True, help="Replicates for bands and tests; 0 skips them.")
-def main(names: tuple[str, ...], fits: int, tests: int) -> None:
-    if fits:
-        header = ["RMSE, clean", "over mgcv", "RMSE, 30% shifted", "over oracle mgcv"]
-        tabulate(header, errors, names or DESIGNS, fits)
-    if tests:
-        header = ["pointwise", "simultaneous", "new rows", "false alarms", "those of `interactions`"]
-        tabulate(header, bands, names or DESIGNS, tests)
+ERROR_HEADER = ["RMSE, clean", "over mgcv", "RMSE, 30% shifted", "over oracle mgcv"]
+BAND_HEADER = ["pointwise", "simultaneous", "new rows", "false alarms", "those of `interactions`"]
+main = study_command(__doc__, list(DESIGNS), Measures(ERROR_HEADER, errors), Measures(BAND_HEADER, bands))
 
 
 if __name__ == "__main__":

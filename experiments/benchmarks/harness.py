@@ -1,4 +1,4 @@
-"""Timing, calling R, and printing results."""
+"""Timing, calling R, printing results, and the command of a study over designs."""
 
 import os
 import re
@@ -11,11 +11,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import click
 import pandas as pd
 
 # Or else each process claims most of a GPU.
@@ -90,3 +91,33 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for row in rows:
         print("| " + " | ".join(map(cell, row)) + " |", flush=True)
     print()
+
+
+class Measures(NamedTuple):
+    """The columns of a table that has a row for each design."""
+
+    header: Sequence[str]
+    row: Callable[..., list[float]]  # given a design's name and `replicates`
+
+    def tabulate(self, names: Sequence[str], replicates: int) -> None:
+        with ProcessPoolExecutor(2) as pool:
+            rows = zip(names, pool.map(partial(self.row, replicates=replicates), names), strict=True)
+            print_table(["design", *self.header], ([name, *row] for name, row in rows))
+
+
+def study_command(about: str, designs: Sequence[str], errors: Measures, bands: Measures) -> click.Command:
+    """Prints both tables, for the designs that are named or for all."""
+
+    @click.command(help=about)
+    @click.argument("names", nargs=-1, type=click.Choice(designs))
+    @click.option("--fits", default=12, show_default=True, help="Replicates for the errors; 0 skips them.")
+    @click.option(
+        "--tests", default=200, show_default=True, help="Replicates for bands and tests; 0 skips them."
+    )
+    def main(names: tuple[str, ...], fits: int, tests: int) -> None:
+        if fits:
+            errors.tabulate(names or designs, fits)
+        if tests:
+            bands.tabulate(names or designs, tests)
+
+    return main

@@ -8,10 +8,10 @@ A CPU runs it item by item, which keeps the work in the cache, and runs several 
 import zlib
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -59,10 +59,11 @@ class Spread:
         self._devices, self._shared, self._looped = tuple(local_devices()), shared, on_cpu()
         item = jax.tree.map(_type_of, (_take(jax.tree.map(np.asarray, batch), 0), *shared))
         leaves, structure = jax.tree.flatten(item)
-        source = function, tuple(static.items()), structure, tuple(leaves), jax.enable_x64.value, self._looped
+        call = _Call(
+            function, tuple(static.items()), structure, tuple(leaves), jax.enable_x64.value, self._looped
+        )
         with jax.set_mesh(None):  # the blocks have a mesh of their own
-            trace = _trace.__wrapped__(*source) if retrace else _trace(*source)
-            trace = replace(trace, key=fingerprint(trace.jaxpr)) if retrace else trace
+            trace = _fresh_trace(call) if retrace else _cached_trace(call)
             self._outputs, item_leaves = trace.outputs, len(jax.tree.leaves(batch))
             build = partial(_compile, trace, item_leaves, self._devices, self._looped)
             if self._looped:
@@ -197,26 +198,45 @@ def _working_memory(program: jax.stages.Compiled) -> int:
     return 1 + usage.temp_size_in_bytes + usage.output_size_in_bytes
 
 
+class _Call(NamedTuple):
+    """All that a pure function's trace depends on."""
+
+    function: Callable[..., PyTree]
+    static: tuple
+    structure: Any  # of an item and the shared arguments
+    leaves: tuple  # their types
+    x64: bool
+    looped: bool
+
+
 @dataclass(frozen=True)
 class _Trace:
-    key: Hashable
+    key: Hashable  # traces with equal keys share a program
     jaxpr: Any = field(compare=False)
     outputs: Any = field(compare=False)  # their structure
 
 
 @lru_cache(maxsize=_KEPT)
-def _trace(
-    function: Callable[..., PyTree], static: tuple, structure: Any, leaves: tuple, x64: bool, looped: bool
-) -> _Trace:
-    with library_settings(), traced_for("cpu" if looped else "gpu"):
-        trace = jax.make_jaxpr(partial(function, **dict(static)), return_shape=True)
-        jaxpr, shapes = trace(*structure.unflatten(leaves))
+def _cached_trace(call: _Call) -> _Trace:
+    return _Trace(call, *_jaxpr_and_outputs(call))
+
+
+def _fresh_trace(call: _Call) -> _Trace:
+    """Known by what it computes, for a function that may read variables which have changed."""
+    jaxpr, outputs = _jaxpr_and_outputs(call)
+    return _Trace(fingerprint(jaxpr), jaxpr, outputs)
+
+
+def _jaxpr_and_outputs(call: _Call) -> tuple[Any, Any]:
+    with library_settings(), traced_for("cpu" if call.looped else "gpu"):
+        trace = jax.make_jaxpr(partial(call.function, **dict(call.static)), return_shape=True)
+        jaxpr, shapes = trace(*call.structure.unflatten(call.leaves))
     if any(axis for constant in jaxpr.consts for axis in jax.typeof(constant).sharding.spec):
         raise ValueError(
             "The functions read an array that is split over a mesh, but every device needs all of it: "
             "give them numpy.asarray of it."
         )
-    return _Trace((function, static, structure, leaves, x64), jaxpr, jax.tree.structure(shapes))
+    return jaxpr, jax.tree.structure(shapes)
 
 
 def _sharding(devices: tuple, *axes: str) -> Any:

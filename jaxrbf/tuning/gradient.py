@@ -115,16 +115,20 @@ def descend(
         bar.update()
         return visits[-1]
 
-    with progress_bar(steps, "steps", progress) as bar, suppress(_OutOfSteps):
-        if optimizer is not None:
-            _by_optax(visit, first, optimizer, at)
-        here = first
-        while optimizer is None:  # within reach of the best so far, and again if it ends at that limit
+    def in_runs_of_lbfgs(here: Visit) -> None:
+        """Each stays within reach of the best so far, and another follows if it ends at that limit."""
+        while True:
             limits = np.maximum(low, here.point - _REACH), np.minimum(high, here.point + _REACH)
             _by_lbfgs(visit, here, np.transpose(limits), _TRIFLE / rows)
             before, here = here, visits[_best(visits)]
             if np.abs(here.point - before.point).max() < 0.99 * _REACH:
-                break
+                return
+
+    with progress_bar(steps, "steps", progress) as bar, suppress(_OutOfSteps):
+        if optimizer is None:
+            in_runs_of_lbfgs(first)
+        else:
+            _by_optax(visit, first, optimizer, at)
     path = (unit * np.exp([visited.point for visited in visits])).astype(np.float64)[
         :, : problem.design.shown
     ]

@@ -1,7 +1,7 @@
 """Drives the core's search for an S-estimate: the order of the rows, the sample to search, the starts."""
 
 from functools import cache
-from itertools import count, pairwise
+from itertools import pairwise
 
 import jax
 import numpy as np
@@ -39,7 +39,7 @@ def s_estimate(model: SModel, data: Data, criterion: Criterion, searches: bool =
     draws = _draws(size)
     if not on_cpu():  # fewer and wider batches
         most = max(DEVICE_VALUES // (BATCH * sample.x.size), 1)
-        draws = draws.reshape(next(n for n in count(-(-_BATCHES // most)) if _BATCHES % n == 0), -1, size)
+        draws = draws.reshape(_fewest_equal_groups(_BATCHES, most), -1, size)
     found = compiled(search, sample, criterion, _guesses(sample), draws, len(draws) * searches, model=model)
     best = separate(jax.device_get(found))
     if sample is data:
@@ -51,6 +51,11 @@ def s_estimate(model: SModel, data: Data, criterion: Criterion, searches: bool =
     tried = (continued(model, data, trial, finalist) for finalist in finalists)
     winner = min(tried, key=lambda candidate: float(candidate.badness(criterion.floor)))
     return continued(model, data, criterion, winner)
+
+
+def _fewest_equal_groups(items: int, most: int) -> int:
+    """The least divisor of `items` that leaves at most so many in a group."""
+    return next(groups for groups in range(1, items + 1) if items % groups == 0 and items // groups <= most)
 
 
 def continued(model: SModel, data: Data, criterion: Criterion, start: Candidate) -> Candidate:

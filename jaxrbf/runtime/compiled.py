@@ -21,7 +21,8 @@ _KEPT = 24
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_copy_insertion_use_region_analysis": True,
-} | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
+    "xla_cpu_use_fusion_emitters": False,
+}
 _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_multi_thread_eigen": False}
 # On a GPU, timing several versions of each kernel takes most of the compilation, and gains a fit nothing.
 _GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
@@ -36,12 +37,17 @@ def compiled(function: Callable[..., Any], *arguments: Any, **static: Hashable) 
 
 
 def compiler_options(platform: str, one_thread: bool = False) -> dict[str, Any]:
-    """Only the outermost program can have any. An option that stands in XLA_FLAGS is left as it is there."""
-    wanted = _CPU_OPTIONS | (_ONE_THREAD if one_thread else {}) if platform == "cpu" else _GPU_OPTIONS
-    given = os.environ.get("XLA_FLAGS", "")
-    if jax.config.read("jax_disable_most_optimizations"):
-        given += " xla_backend_optimization_level"
-    return {name: value for name, value in wanted.items() if name not in given and _is_known(name, value)}
+    """Only the outermost program can have any. An option that the user has set is left as it is."""
+    on_cpu = _CPU_OPTIONS | _ONE_THREAD if one_thread else _CPU_OPTIONS
+    wanted = on_cpu if platform == "cpu" else _GPU_OPTIONS
+    return {name: value for name, value in wanted.items() if not _is_set(name) and _is_known(name, value)}
+
+
+def _is_set(name: str) -> bool:
+    """In XLA_FLAGS, or through JAX's setting that stands for it."""
+    if name == "xla_backend_optimization_level" and jax.config.read("jax_disable_most_optimizations"):
+        return True
+    return name in os.environ.get("XLA_FLAGS", "")
 
 
 @cache

@@ -33,9 +33,8 @@ def held_out(rows: Rows, solution: Any, controls: Controls, settings: Settings) 
     """The scale is held. Negative curvature counts as none. A row that is alone in a window gets NaN."""
     curves, weight = solution.curves, rows.count / rows.prob
     stage, size = polynomials.stages(curves.tunings)[-1], min(settings.sizes[0], len(weight))
-    interpolant = jax.vmap(partial(_interpolant, weight=weight, stage=stage, size=size))(
-        curves.terms, curves.fits
-    )
+    of_term = partial(_interpolant, weight=weight, stage=stage, size=size)
+    interpolant = jax.vmap(of_term)(curves.terms, curves.fits)
     fitted = solution.intercept + curves.components(rows.x).sum(axis=1)
     known = jnp.isfinite(fitted) & (curves.scale > 0)
     fitted, scale = jnp.where(known, fitted, 0), jnp.where(curves.scale > 0, curves.scale, 1)
@@ -47,9 +46,9 @@ def held_out(rows: Rows, solution: Any, controls: Controls, settings: Settings) 
     between = jnp.concatenate(interpolant.between, axis=1)
     between -= share @ between
     leverages, influences = jnp.concatenate(interpolant.leverages), jnp.concatenate(interpolant.influences)
-    term_of = jnp.arange(len(influences)) // size
-    others = jnp.where(term_of == term_of[:, None], 0, (1 - ridge(u.dtype)) * leverages @ between)
-    response = (between @ general_inverse(jnp.eye(len(term_of), dtype=u.dtype) + others)).T
+    knot_terms = jnp.arange(len(influences)) // size
+    others = jnp.where(knot_terms == knot_terms[:, None], 0, (1 - ridge(u.dtype)) * leverages @ between)
+    response = (between @ general_inverse(jnp.eye(len(knot_terms), dtype=u.dtype) + others)).T
     leverage = jnp.where(interpolant.missed.any(axis=0), 1, share + jnp.sum(response * leverages, axis=0))
     influence += jnp.sum(response * influences, axis=0)
     predicted = without_own_row(fitted, scale * influence, leverage)

@@ -27,7 +27,7 @@ from jaxrbf.runtime.mapping import by_platform, each, traced_for
 START_TOLERANCE = 0.01  # of the Huber fit from which Tukey's begins
 # Over-relaxation. A stage that goes on for long converges slowly, and so gains from longer steps.
 _STEP_LENGTHS = (1.25, 1.6)
-_GROWTH = 0.02  # of the step_length in each sweep
+_GROWTH = 0.02  # of the step length in each sweep
 
 
 class Fits(NamedTuple):

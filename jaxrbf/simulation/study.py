@@ -137,11 +137,7 @@ def _replicate(
         return _outputs(estimate(generate(key)))
     outputs = lax.map(lambda value: _outputs(estimate(generate(key, value))), sweep)
     # As outputs, the values are stored with a study, and tell it from another.
-    values = (
-        {f"sweep_{name}": levels for name, levels in sweep.items()}
-        if isinstance(sweep, dict)
-        else {"sweep": sweep}
-    )
+    values = {f"sweep_{name}": sweep[name] for name in sweep} if isinstance(sweep, dict) else {"sweep": sweep}
     if taken := values.keys() & outputs.keys():
         raise ValueError(f"The output {min(taken)!r} holds the values of sweep: give yours another name.")
     return outputs | values

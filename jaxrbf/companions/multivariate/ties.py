@@ -54,6 +54,5 @@ def find_ties(y: Float[np.ndarray, "rows"], size: int) -> ResponseTies:
     first = many[0] and held[0] < _NEARLY_ALL * len(y)
     second = first and many[1] and not many[2] and left[1] > 2 * size
     lattice = 1 < len(values) <= len(y) / _ROWS_PER_VALUE
-    return ResponseTies(
-        values[commonest[: int(first) + int(second)]], np.diff(values).min() if lattice else 0.0
-    )
+    shared = values[commonest[: int(first) + int(second)]]
+    return ResponseTies(shared, np.diff(values).min() if lattice else 0.0)

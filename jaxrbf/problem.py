@@ -1,6 +1,6 @@
 """What both methods take and what both return."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from jaxtyping import Bool, Float, Int
 
@@ -23,7 +23,7 @@ class Role(NamedTuple):
     kind: str
     period: float = 0.0
     sides: tuple[int, ...] = ()  # an interaction's, among the terms
-    hidden: bool = False  # it is only such a side, and has no effect of its own
+    hidden: bool = False  # it is only such a side, and has no main effect
 
 
 class Settings(NamedTuple):
@@ -45,7 +45,7 @@ class Controls(NamedTuple):
     scale: Float[Array, ""] | None  # None: estimated
     noise: Bool[Array, ""] | None  # whether it varies untested; None: it is constant
     tuning: Float[Array, ""]
-    stiffness: Float[Array, ""]  # E psi' at the normal, by which a bandwidth means the same under every loss
+    mean_curvature: Float[Array, ""]  # E psi', by which a bandwidth means the same under every loss
     tol: Float[Array, ""]
     max_iter: Int[Array, ""]
     most_functions: Float[Array, ""]  # to which the caller will enlarge a curve's basis; 0 if it will not
@@ -56,18 +56,21 @@ class Curves(Protocol):
 
     @property
     def family(self) -> Any:
-        """With its estimates; None for a Gaussian response."""
+        """With its estimates."""
 
     def components(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
         """The centred curves at x; NaN where one is not defined."""
 
-    def row_scales(self, x: Float[Array, "points terms"], scale: Array) -> Float[Array, "points"]:
-        """The scale by which a row at each point is judged, given the typical one."""
+    def noise(self, x: Float[Array, "points terms"], scale: Array) -> Any:
+        """The `Noise` by which a row at each point is standardised, given the typical scale."""
 
 
-class Solution(NamedTuple):
+OfMethod = TypeVar("OfMethod", bound=Curves, covariant=True)
+
+
+class Solution(NamedTuple, Generic[OfMethod]):
     intercept: Float[Array, ""]
-    curves: Curves
+    curves: OfMethod
     scale: Float[Array, ""]  # 0 where it collapsed, and then nothing else here has a meaning
     bandwidth: Float[Array, "terms"]
     degree: Int[Array, "terms"]

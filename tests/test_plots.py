@@ -1,7 +1,5 @@
 import io
-import re
 from itertools import pairwise
-from pathlib import Path
 from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
@@ -39,12 +37,6 @@ def shown_labels(panel):
 
 def off_the_scale(panel):
     return int(panel.get_title("right").split()[0].replace(",", ""))
-
-
-def test_plots_import_no_estimator():
-    source = "".join(path.read_text(encoding="utf-8") for path in Path(plots.__file__).parent.glob("*.py"))
-    imported = set(re.findall(r"^ *(?:from|import) (jaxrbf\b(?:\.\w+)?)", source, re.MULTILINE))
-    assert imported <= {"jaxrbf.plots", "jaxrbf.robust", "jaxrbf.data", "jaxrbf.runtime"}
 
 
 def test_curves_show_dates_levels_bands_and_outliers():

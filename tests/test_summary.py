@@ -56,10 +56,10 @@ def test_skew_is_named_with_the_distance_to_the_mean(data):
 
 def test_a_code_is_named(data):
     y = (data.a + data.e).mask(data.index < 20, -999)
-    assert "20 of the listed rows have y = -999" in notes(summary(data, y))
+    assert "20 of the flagged rows have y = -999" in notes(summary(data, y))
 
 
 def test_neighbours_are_named(data):
     batch = data.b.between(0.4, 0.45)
     said = notes(summary(data, data.a + data.e + 5 * batch))
-    assert f"{batch.sum()} of the listed rows are neighbours, with b from 0.40" in said
+    assert f"{batch.sum()} of the flagged rows are neighbours, with b from 0.40" in said

@@ -47,29 +47,27 @@ class Fit(NamedTuple):
 
     @library_settings()
     def predict(self, x: Any) -> Float[Array, "points"]:
-        return _mean(self.curves, self.predict_link(x))
+        return self.curves.family.mean(self.predict_link(x))
 
     @property
     def dispersion(self) -> Float[Array, ""]:
-        return self.scale**2 if self.curves.family is None else self.curves.family.reported
+        return self.curves.family.reported_dispersion(self.scale)
 
     @property
     def flip_chance(self) -> Float[Array, ""]:
-        return 0 * self.scale if self.curves.family is None else self.curves.family.flips
+        return 0 * self.scale + self.curves.family.flips
 
     @library_settings()
     def noise_scale(self, x: Any) -> Float[Array, "points"]:
-        """The scale by which a row at each point is judged, or under a family its deviation."""
-        if self.curves.family is not None:
-            return self.curves.family.deviation(self.predict_link(x))
-        return compiled(type(self.curves).row_scales, self.curves, self._centred(x), self.scale)
+        """The standard deviation of a good row at each point."""
+        return compiled(_deviation, self.curves, self._centred(x), self.intercept, self.scale)
 
     def _centred(self, x: Any) -> Any:
         return centred(x, self.design, self.origin, self.scale.dtype)
 
 
-def _mean(curves: Curves, link: Array) -> Array:
-    return link if curves.family is None else curves.family.mean(link)
+def _deviation(curves: Curves, x: Array, intercept: Array, scale: Array) -> Array:
+    return curves.family.deviation(intercept + curves.components(x).sum(axis=1), curves.noise(x, scale))
 
 
 def _at_rows(
@@ -79,7 +77,7 @@ def _at_rows(
     if missing is not None:
         components = jnp.where(missing, jnp.nan, components)
     intercept = solution.intercept + y_origin
-    return intercept, components[:, :shown], _mean(solution.curves, intercept + components.sum(axis=1))
+    return intercept, components[:, :shown], solution.curves.family.mean(intercept + components.sum(axis=1))
 
 
 def _first(values: Array, size: int) -> Array:

@@ -15,8 +15,11 @@ from jaxrbf.data.collinearity import REPEATED, collinear_columns
 from jaxrbf.data.columns import Column, Unseen
 from jaxrbf.data.design import Design, Part
 from jaxrbf.data.options import Options
-from jaxrbf.data.sample import Sample, column_limits, describe_gaps
+from jaxrbf.data.sample import CheckedData, column_limits, describe_gaps
+from jaxrbf.problem import Solution
 from jaxrbf.runtime.blocks import some_rows
+from jaxrbf.smooth.families import FAMILIES
+from jaxrbf.smooth.predictor import FittedTerms
 
 _GLANCE = 1000  # rows that suggest a fault, which all rows must then confirm
 _LEVELS_NAMED = 10
@@ -35,7 +38,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def check_sample(sample: Sample, options: Options) -> None:
+def check_sample(sample: CheckedData, options: Options) -> None:
     rows = len(sample.y)
     terms = [part for part in sample.design.parts if not part.hidden and part.kind != "constant"]
     factors = _fixed_factors(sample)
@@ -48,7 +51,7 @@ def check_sample(sample: Sample, options: Options) -> None:
         )
     if options.method == "rbf" and (others := [t.name for t in terms if t.kind != "smooth"]):
         raise ValueError(
-            f"method='rbf' has only smooth terms, and so cannot fit {_listed(others)}: use method='smooth'."
+            f"method='rbf' has only smooth terms, and so cannot fit {_names(others)}: use method='smooth'."
         )
     total = rows if sample.count is None else sample.count.sum()
     if options.method == "rbf" and total <= max(parameters, 1.5):
@@ -57,18 +60,18 @@ def check_sample(sample: Sample, options: Options) -> None:
             f"row seen twice. If they are shares, multiply them by the number of rows, {rows}."
         )
     if constant := [sample.columns[j].name for j in sample.constant]:
-        warn(f"A covariate that is constant in the rows used is given no effect: {_listed(constant)}.")
+        warn(f"A covariate that is constant in the rows used is given no effect: {_names(constant)}.")
     _check_levels(sample)
     if options.is_gaussian:
         _check_ties(sample, options)
     _check_dependence(sample)
 
 
-def check_solution(sample: Sample, solution: Any, options: Options) -> None:
+def check_solution(sample: CheckedData, solution: Solution, options: Options) -> None:
     if options.method == "smooth" and not np.isfinite(solution.scale + solution.intercept):
         raise FloatingPointError(
-            f"The fit of {sample.response!r} failed numerically after {solution.n_iter} sweeps. That is a "
-            "fault of jaxrbf's. Fewer terms, another loss or dtype='float64' may avoid it."
+            f"The fit of {sample.response!r} failed numerically after {solution.n_iter} iterations. That is "
+            "a fault of jaxrbf's. Fewer terms, another loss or dtype='float64' may avoid it."
         )
     if not solution.scale > 0:
         raise ValueError(
@@ -78,12 +81,12 @@ def check_solution(sample: Sample, solution: Any, options: Options) -> None:
         )
     if not solution.converged:
         warn(
-            f"The fit did not converge in {solution.n_iter} sweeps: raise max_iter, widen the bandwidths, "
-            "or leave out one of two covariates that nearly repeat each other.",
+            f"The fit did not converge in {solution.n_iter} iterations: raise max_iter, widen the "
+            "bandwidths, or leave out one of two covariates that nearly repeat each other.",
             ConvergenceWarning,
         )
     rows, used = len(sample.y) if sample.count is None else sample.count.sum(), 1 + solution.edf.sum()
-    rows = rows / (solution.curves.repeats if options.method == "smooth" else 1)
+    rows = rows / (solution.curves.design_effect if options.method == "smooth" else 1)
     if rows < max(2 * used, used + 10):
         warn(f"Too few rows: {rows:.3g} cannot support {used:.1f} degrees of freedom and a reliable scale.")
     if options.method == "smooth":
@@ -94,11 +97,7 @@ def check_range(
     x: np.ndarray, columns: Sequence[Column], design: Design, limits: np.ndarray, facts: Facts
 ) -> None:
     """One warning for all covariates. Cycles and levels have no range to leave."""
-    bounded = {
-        part.columns[0]
-        for part in design.parts
-        if not (part.period or part.sides or part.kind in ("random", "offset", "constant"))
-    }
+    bounded = {part.columns[0] for part in design.parts if part.is_fixed and not part.period}
     low, high = column_limits(x, skip_nan=True) if len(x) else limits
     beyond = []
     for j in sorted(bounded.intersection(np.flatnonzero((low < limits[0]) | (high > limits[1])).tolist())):
@@ -109,7 +108,7 @@ def check_range(
         there = "Curves go on as straight lines there"
         if facts.method == "rbf":
             there = "An empty window gives NaN"
-        elif facts.family not in ("gaussian", "binomial"):
+        elif FAMILIES[facts.family].levels_off:
             there = "Under a log link curves stay level there: for a trend, use linear()"
         warn(f"Extrapolating beyond the range of {', '.join(beyond)}. {there}.")
 
@@ -117,7 +116,7 @@ def check_range(
 def check_unseen(unseen: Unseen) -> None:
     """One warning for all factors."""
     named = [
-        f"{_listed(levels[:_LEVELS_NAMED])}{' and more' * (len(levels) > _LEVELS_NAMED)} in column {name!r}"
+        f"{_names(levels[:_LEVELS_NAMED])}{' and more' * (len(levels) > _LEVELS_NAMED)} in column {name!r}"
         for name, levels in unseen.items()
     ]
     if named:
@@ -128,16 +127,20 @@ def check_windows(x: np.ndarray, components: np.ndarray, terms: Sequence[Part], 
     """For a method whose curves have holes."""
     holes = (np.isnan(components) & (x >= limits[0]) & (x <= limits[1])).any(axis=0)
     if holes.any():
-        names = _listed(terms[j].name for j in np.flatnonzero(holes).tolist())
+        names = _names(terms[j].name for j in np.flatnonzero(holes).tolist())
         warn(f"Some values of {names} have no fitted row within a bandwidth, and are predicted as NaN.")
 
 
-def _fixed_factors(sample: Sample) -> list[int]:
+def _fixed_factors(sample: CheckedData) -> list[int]:
     """The columns whose levels have effects that are not shrunken."""
-    return [part.columns[0] for part in sample.design.parts if part.kind == "factor" and not part.hidden]
+    return [
+        part.columns[0]
+        for part in sample.design.parts
+        if part.traits.has_levels and part.is_fixed and not part.hidden
+    ]
 
 
-def _check_levels(sample: Sample) -> None:
+def _check_levels(sample: CheckedData) -> None:
     for column, codes in ((sample.columns[j], sample.x[:, j]) for j in _fixed_factors(sample)):
         single = np.flatnonzero(np.bincount(codes.astype(np.intp), sample.count) == 1)
         if len(single):
@@ -148,7 +151,7 @@ def _check_levels(sample: Sample) -> None:
             )
 
 
-def _check_ties(sample: Sample, options: Options) -> None:
+def _check_ties(sample: CheckedData, options: Options) -> None:
     y, count = sample.y, sample.count
     glance = some_rows(len(y), _GLANCE)
     values, codes = np.unique(y[glance], return_inverse=True)
@@ -163,25 +166,18 @@ def _check_ties(sample: Sample, options: Options) -> None:
         )
 
 
-def _check_dependence(sample: Sample) -> None:
+def _check_dependence(sample: CheckedData) -> None:
     x, columns = sample.x, sample.columns
     few = x[some_rows(len(x), _GLANCE)]
-    fixed = sorted(
-        {
-            t.columns[0]
-            for t in sample.design.parts
-            if not t.sides and t.kind not in ("random", "offset", "constant")
-        }
-        - set(sample.constant)
-    )
-    own = x if len(fixed) == len(columns) else x[:, fixed]
-    involved = {fixed[j] for j in collinear_columns(own, REPEATED)} if len(fixed) > 1 else set()
+    fixed = sorted({t.columns[0] for t in sample.design.parts if t.is_fixed} - set(sample.constant))
+    of_fixed = x if len(fixed) == len(columns) else x[:, fixed]
+    involved = {fixed[j] for j in collinear_columns(of_fixed, REPEATED)} if len(fixed) > 1 else set()
     for j, k in product(_fixed_factors(sample), fixed):
         if j != k and all(_decides(rows[:, j], rows[:, k]) for rows in (few, x)):
             involved |= {j, k}
     if involved:
         warn(
-            f"The columns {_listed(columns[j].name for j in sorted(involved))} repeat one another, so their "
+            f"The columns {_names(columns[j].name for j in sorted(involved))} repeat one another, so their "
             "separate effects cannot be told apart: leave one out."
         )
 
@@ -193,16 +189,16 @@ def _decides(codes: np.ndarray, values: np.ndarray) -> bool:
     return np.array_equal(of_level[index], values)
 
 
-def _check_curves(terms: Sequence[Part], solution: Any, loss: str) -> None:
+def _check_curves(terms: Sequence[Part], solution: Solution[FittedTerms], loss: str) -> None:
     curves, tight = solution.curves, solution.curves.narrowest.copy()
-    for grid, patch in zip(curves.table.grids, curves.patches, strict=True):
-        tight[grid.term] &= 2 * solution.edf[grid.term] > patch.size  # or else it is only so in places
-    for term, stranded, narrowest in zip(terms, curves.stranded, tight, strict=True):
-        if stranded > 0 and term.kind == "linear" and loss != "squared":
-            warn(f"The line of {term.name!r} leaves out {_rows(stranded)} far from the rest and off it.")
-        elif stranded > 0:
+    for table, block in zip(curves.predictor.tables, curves.blocks, strict=True):
+        tight[table.term] &= 2 * solution.edf[table.term] > block.size  # or else it is only so in places
+    for term, isolated, narrowest in zip(terms, curves.isolated, tight, strict=True):
+        if isolated > 0 and term.traits.pivots and loss != "squared":
+            warn(f"The line of {term.name!r} leaves out {_rows(isolated)} far from the rest and off it.")
+        elif isolated > 0:
             warn(
-                f"In {term.name!r}, {_rows(stranded)} far from all others cannot be checked against any "
+                f"In {term.name!r}, {_rows(isolated)} far from all others cannot be checked against any "
                 "neighbour: the curve is unsupported there, and an outlier there could pass unseen."
             )
         if narrowest:
@@ -216,6 +212,6 @@ def _rows(count: float) -> str:
     return "1 row" if count == 1 else f"{count:,.0f} rows"
 
 
-def _listed(names: Iterable[str]) -> str:
+def _names(names: Iterable[str]) -> str:
     *first, last = map(repr, names)
     return f"{', '.join(first)} and {last}" if first else last

@@ -80,7 +80,6 @@ class AdditiveClassifier(ClassifierMixin, AdditiveModel):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Rows x 2: the chance of each class."""
         link, family = self.decision_function(X), self._model.family
-        assert family is not None
         return family.mean(np.c_[-link, link])
 
     def predict(self, X: Any) -> np.ndarray:

@@ -37,13 +37,13 @@ class AdditiveRegressor(RegressorMixin, AdditiveModel):
     scale : The noise's standard deviation, or None to estimate it.
     noise : "constant", "varying" with every term, or "auto" to test each term for it.
     dtype : "float64" or "float32".
-    tol, max_iter : Sweeps end when they move the fit by less than `tol` scales, or after `max_iter`.
+    tol, max_iter : Iterations end when they move the fit by less than `tol` scales, or after `max_iter`.
     backend : "numpy", "jax", or "auto" for the faster on these data. The results agree.
 
     Attributes
     ----------
     intercept_, scale_, r_squared_, deviance_, n_iter_, converged_ : Of the whole fit.
-    family_, dispersion_, flip_chance_ : The family, and its own estimates.
+    family_, dispersion_, flip_chance_ : The family, and its estimates.
     bandwidth_, degree_, warp_, edf_ : One per term. Passing the first three back gives the same fit.
     rows_, covariates_, components_, fitted_, residuals_, weights_ : One per row used; `rows_` is its label.
     held_out_residuals_ : Each row's error of prediction without that row, by one Newton step.
@@ -89,7 +89,7 @@ class AdditiveRegressor(RegressorMixin, AdditiveModel):
     def predict(self, X: Any) -> np.ndarray:
         """The mean of a good row, or NaN where a covariate is missing. Columns are matched by name."""
         link = self.predict_link(X)
-        return self._model.in_own_units(link)
+        return self._model.in_response_units(link)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The usual R-squared, over the rows that are complete."""

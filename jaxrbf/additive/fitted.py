@@ -20,7 +20,7 @@ from jaxrbf.additive.summary import Summary, summarise
 from jaxrbf.additive.tables import term_tables
 from jaxrbf.additive.training import Evidence, Training
 from jaxrbf.data.columns import Unseen, as_frame, find_columns, headers, is_table
-from jaxrbf.data.design import CURVES, Part
+from jaxrbf.data.design import Part
 from jaxrbf.data.options import Options, check_choice, check_whole
 from jaxrbf.data.sample import as_covariates, by_term, read_points, read_sample
 from jaxrbf.robust.outliers import CUTOFF
@@ -65,7 +65,7 @@ class AdditiveModel(BaseEstimator):
 
     def inverse_link(self, link: Any) -> np.ndarray:
         """What `predict_link` is in the response's own units."""
-        return self._fitted_model().in_own_units(np.asarray(link, float))
+        return self._fitted_model().in_response_units(np.asarray(link, float))
 
     def slopes(self, X: Any) -> np.ndarray:
         """Rows x terms: each curve's derivative, per day for a date, and NaN for levels and surfaces."""
@@ -73,7 +73,7 @@ class AdditiveModel(BaseEstimator):
         return self._model.slopes(self._points(X))
 
     def noise_scale(self, X: Any) -> np.ndarray:
-        """One value per row: the scale by which it is judged, or under a family its deviation."""
+        """One value per row: the standard deviation of a good row there."""
         return self._fitted_model().noise_scale(self._points(X))
 
     def predict_interval(self, X: Any, level: float = 0.95) -> np.ndarray:
@@ -119,7 +119,7 @@ class AdditiveModel(BaseEstimator):
         return self._training.table()
 
     def is_outlier(self, rule: str = "scale", cutoff: float = CUTOFF) -> np.ndarray:
-        """For each row used, whether `outliers` lists it."""
+        """For each row used, whether `outliers` has it."""
         return self._training.flagged(rule, cutoff)
 
     def outliers(self, rule: str = "scale", cutoff: float = CUTOFF) -> pd.DataFrame:
@@ -219,9 +219,9 @@ class AdditiveModel(BaseEstimator):
         dtype = getattr(self.dtype, "name", getattr(self.dtype, "__name__", self.dtype))
         check_choice("dtype", dtype, ("float64", "float32"))
         check_choice("backend", self.backend, ("auto", "numpy", "jax"))
-        # These options have a meaning only for a Gaussian response, and so ask for one.
+        # With these options "auto" does not look at the response.
         gaussian = self.method == "rbf" or self.scale is not None or self.noise == "varying"
-        family = "gaussian" if gaussian else self.family
+        family = "gaussian" if gaussian and options.is_gaussian else self.family
         sample = read_sample(X, y, self.terms, sample_weight, prob, family, dtype)
         sample = replace(sample, outcomes=classes or sample.outcomes)
         training = solve_sample(
@@ -232,7 +232,7 @@ class AdditiveModel(BaseEstimator):
 
     def _adopt(self, model: Model, evidence: Training | Evidence, named: bool) -> Self:
         self._model, self._evidence = model, evidence
-        smoothness, smooth = model.smoothness, [part.kind in CURVES for part in model.terms]
+        smoothness, smooth = model.smoothness, [part.traits.has_bandwidth for part in model.terms]
         self.intercept_, self.scale_ = model.intercept, model.scale
         self.bandwidth_ = np.where(smooth, smoothness.bandwidth, np.nan)
         self.degree_ = smoothness.degree.astype(int)
@@ -241,8 +241,8 @@ class AdditiveModel(BaseEstimator):
         self.n_rows_, self.n_dropped_ = model.facts.n_rows, model.facts.n_dropped
         self.response_, self.columns_ = model.facts.response, model.columns
         self.family_, self.labels_ = model.facts.family, model.facts.labels
-        self.dispersion_ = model.scale**2 if model.family is None else float(model.family.reported)
-        self.flip_chance_ = 0.0 if model.family is None else float(model.family.flips)
+        self.dispersion_ = float(model.family.reported_dispersion(model.scale))
+        self.flip_chance_ = float(model.family.flips)
         self.link_name_, self.terms_ = model.facts.modelled, model.terms
         self.n_features_in_ = len(model.features)
         self.__dict__.pop("feature_names_in_", None)
@@ -276,7 +276,7 @@ class AdditiveModel(BaseEstimator):
         checks.check_unseen(unseen)
         if self._named and not table:
             checks.warn("X does not have valid feature names, so its columns are taken in the fitted order.")
-        model.design.check(x, getattr(X, "index", range(len(x))), unexposed=model.family is not None)
+        model.design.check(x, getattr(X, "index", range(len(x))), unexposed=bool(model.family.link_name))
         checks.check_range(x, model.columns, model.design, model.limits, model.facts)
         return model.design.by_term(x)
 

@@ -5,8 +5,8 @@ from itertools import combinations
 import pandas as pd
 
 from jaxrbf.additive.training import Training
-from jaxrbf.data.sizes import FEW_LEVELS
 from jaxrbf.smooth.inference.missing import Lack, lacking
+from jaxrbf.smooth.terms.factor import FEW_LEVELS
 
 
 def missing_interactions(training: Training) -> pd.DataFrame:
@@ -15,7 +15,10 @@ def missing_interactions(training: Training) -> pd.DataFrame:
     single = [
         j
         for j, part in enumerate(parts)
-        if part.kind not in ("interaction", "offset", "constant") and levels.get(j, 0) <= FEW_LEVELS
+        if part.traits.is_estimated
+        and not part.sides
+        and part.traits.has_margin()
+        and levels.get(j, 0) <= FEW_LEVELS
     ]
     present = {frozenset(part.sides) for part in parts}
     pairs = [
@@ -24,7 +27,7 @@ def missing_interactions(training: Training) -> pd.DataFrame:
         if {j, k} not in present and levels.get(j, 1) * levels.get(k, 1) <= 4 * FEW_LEVELS
     ]
     correlation = training.uncertainty.correlation
-    found = lacking(training.problem, training.solution, pairs, (1 + correlation) / (1 - correlation))
+    found = lacking(training.linearised(), pairs, (1 + correlation) / (1 - correlation))
     names = [(parts[j].name, parts[k].name) for j, k in pairs]
     index = pd.Index([":".join(pair) for pair in names], name="term", dtype=object)
     table = pd.DataFrame(names, index, ["first", "second"]).join(

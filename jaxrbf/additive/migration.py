@@ -22,12 +22,12 @@ def _from_format_3(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Con
     plain = {"transform": "", "period": 0.0, "calendar": None, "sides": [], "hidden": False}
     columns = header["columns"]
     terms = [
-        {"name": own["name"], "kind": own["kind"], "columns": [j]} | plain for j, own in enumerate(columns)
+        {"name": one["name"], "kind": one["kind"], "columns": [j]} | plain for j, one in enumerate(columns)
     ]
     estimator = header["estimator"] | {
         "parameters": header["estimator"]["parameters"] | {"family": "gaussian"}
     }
-    added = {"features": [own["name"] for own in columns], "terms": terms, "grids": 0, "estimator": estimator}
+    added = {"features": [one["name"] for one in columns], "terms": terms, "grids": 0, "estimator": estimator}
     return header | added, arrays | {"reach": np.full((len(columns), 2), [-np.inf, np.inf]).T}
 
 

@@ -3,19 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import ndtr
 
 from jaxrbf.data.columns import Column
-from jaxrbf.data.design import LABELLED, Design, Part
+from jaxrbf.data.design import Design, Part
 from jaxrbf.data.transforms import TRANSFORMS
 from jaxrbf.runtime.blocks import by_blocks
-from jaxrbf.smooth.families.family import Family, bounded
+from jaxrbf.smooth.families import FAMILIES
+from jaxrbf.smooth.families.family import Family
 from jaxrbf.smooth.inference.uncertainty import Uncertainty
+from jaxrbf.smooth.predictor import Predictor
+from jaxrbf.smooth.working import Noise
 
-_MOST_DOUBT = 4.0  # a variance of the link, beyond which a mean that is kept would lower the upper limit
 _WIDE_BLOCKS = 16  # a block of such values is this many times the usual one
 
 
@@ -42,17 +43,24 @@ class Facts:
     @property
     def modelled(self) -> str:
         """The name of what the terms add up to."""
-        function = {"gaussian": self.transform, "binomial": "logit"}.get(self.family, "log")
+        function = FAMILIES[self.family].link_name or self.transform
         return f"{function}({self.response})" if function else self.response
 
 
-class Smoothness(NamedTuple):
+class TermResults(NamedTuple):
     """One of each for every term."""
 
     bandwidth: np.ndarray
     degree: np.ndarray
     warp: np.ndarray
     edf: np.ndarray
+
+
+class CurvesOnHost(Protocol):
+    """Either method's curves, for NumPy's points."""
+
+    def components(self, x: np.ndarray) -> np.ndarray: ...
+    def noise(self, x: np.ndarray, scale: float) -> Noise: ...
 
 
 @dataclass(frozen=True)
@@ -68,9 +76,15 @@ class Model:
     origin: np.ndarray  # the curves take the design's inputs less this
     intercept: float
     scale: float
-    smoothness: Smoothness
-    curves: Any  # the method's `on_host`
-    family: Family | None = None
+    smoothness: TermResults
+    curves: CurvesOnHost
+    family: Family
+
+    @property
+    def predictor(self) -> Predictor:
+        """The curves of the default method."""
+        assert isinstance(self.curves, Predictor)
+        return self.curves
 
     @property
     def terms(self) -> tuple[Part, ...]:
@@ -78,7 +92,7 @@ class Model:
 
     @property
     def noise_varies(self) -> bool:
-        return self.facts.method == "smooth" and bool(self.curves.log_noise.any())
+        return self.facts.method == "smooth" and bool(self.predictor.log_noise.any())
 
     def column_of(self, part: Part) -> Column:
         return self.columns[part.columns[0]]
@@ -93,36 +107,26 @@ class Model:
     def link(self, components: np.ndarray) -> np.ndarray:
         return self.intercept + np.einsum("ij->i", components)
 
-    def in_own_units(self, link: np.ndarray) -> np.ndarray:
+    def in_response_units(self, link: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
-            if self.family is not None:
-                return self._between_labels(self.family.mean(bounded(link)) * (link > -np.inf))
-            return TRANSFORMS[self.facts.transform].undo(link) if self.facts.transform else link
+            return self._as_given(self.family.predicted(link))
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
         def of_inputs(inputs: np.ndarray) -> np.ndarray:
-            slopes, within = self.curves.slopes(inputs), inputs == inputs.clip(*self.curves.reach)
-            for grid in self.curves.grids:
-                if (side := self._sloping.get(int(grid.term))) is not None:
-                    slopes[:, grid.term] = grid.slope(inputs, side) * within[:, grid.sides[side]]
+            slopes, within = self.predictor.slopes(inputs), inputs == inputs.clip(*self.predictor.range)
+            for table in self.predictor.tables:
+                if (side := self._sloping.get(int(table.term))) is not None:
+                    slopes[:, table.term] = table.slope(inputs, side) * within[:, table.sides[side]]
             return slopes
 
         return self._in_covariates_units(self.at(of_inputs, x), x)
 
     def intervals(self, uncertainty: Uncertainty, x: np.ndarray, level: float) -> np.ndarray:
-        if self.family is not None:
-            link, doubt = (
-                self.link(self.components(x)),
-                self.at(uncertainty.prediction_error, x, uncertainty) ** 2,
-            )
-            chances = ndtr(uncertainty.error_limits(level)).clip(1e-15, 1 - 1e-15)
-            return self._between_labels(
-                self.family.quantile(chances, bounded(link)[:, None], doubt.clip(0, _MOST_DOUBT)[:, None])
-            )
-        noise = self.noise_scale(x) * self.at(uncertainty.noise_factor, x)
-        spread = np.hypot(noise, self.at(uncertainty.prediction_error, x, uncertainty))
-        link = self.link(self.components(x))
-        return self.in_own_units(link[:, None] + spread[:, None] * uncertainty.error_limits(level))
+        (scale, *noise), widening = self._noise(x), self.at(uncertainty.noise_factor, x)
+        link, error = self.link(self.components(x)), self.at(uncertainty.prediction_error, x, uncertainty)
+        widened = Noise(scale, *(widening * part for part in noise))
+        with np.errstate(over="ignore"):
+            return self._as_given(self.family.interval(link, widened, error, uncertainty.error_limits(level)))
 
     def margins(
         self, uncertainty: Uncertainty, level: float, simultaneous: bool
@@ -139,16 +143,19 @@ class Model:
     def slope_margins(self, uncertainty: Uncertainty, x: np.ndarray, level: float) -> np.ndarray:
         multipliers = uncertainty.multipliers(level, simultaneous=False)
         margins = self.at(
-            lambda own: uncertainty.slope_errors(own, self._sloping) * multipliers, x, uncertainty
+            lambda inputs: uncertainty.slope_errors(inputs, self._sloping) * multipliers, x, uncertainty
         )
         return self._in_covariates_units(margins, x)
 
     def noise_scale(self, x: np.ndarray) -> np.ndarray:
-        if self.family is not None:
-            low, high = self._between_labels(np.arange(2.0))
-            link = self.link(self.components(x))
-            return (high - low) * self.family.deviation(bounded(link)) * (link > -np.inf)
-        return self.at(lambda inputs: self.curves.row_scales(inputs, self.scale), x)
+        low, high = self._between_labels(np.arange(2.0))
+        link = self.link(self.components(x)) if self.family.link_name else None  # the noise then follows it
+        return (high - low) * self.family.deviation(link, self._noise(x))
+
+    def noise_at(self, inputs: np.ndarray) -> Noise:
+        """At the core's inputs."""
+        parts = by_blocks(lambda block: np.transpose(self.curves.noise(block, self.scale)[1:]), inputs)
+        return Noise(self.scale, *parts.T)
 
     def noise_by_term(self, x: np.ndarray) -> np.ndarray:
         """The scale along each term, with the others at their typical noise."""
@@ -156,10 +163,10 @@ class Model:
             return np.full((len(x), self.design.shown), self.scale)
 
         def factors(inputs: np.ndarray) -> np.ndarray:
-            own = self.curves.noise_factors(inputs)
+            each = self.predictor.noise_factors(inputs)
             for j, part in enumerate(self.terms):
-                own[:, j] = own[:, part.sides or (j,)].prod(axis=1)
-            return own
+                each[:, j] = each[:, part.sides or (j,)].prod(axis=1)
+            return each
 
         return self.scale * self.at(factors, x)
 
@@ -179,7 +186,7 @@ class Model:
 
     def steps(self, part: Part, points: int) -> np.ndarray:
         """Even steps over a term's covariate, or its levels."""
-        if part.kind in LABELLED:
+        if part.traits.has_levels:
             return np.arange(len(self.column_of(part).levels), dtype=float)
         return part.steps(self.limits[:, part.columns[0]], points)
 
@@ -187,18 +194,33 @@ class Model:
         """Each term's steps, and then NaN."""
         steps = [self.steps(part, points) for part in self.design.parts]
         grid = np.full((max(points, *map(len, steps)), len(steps)), np.nan)
-        for j, own in enumerate(steps):
-            grid[: len(own), j] = own
+        for j, values in enumerate(steps):
+            grid[: len(values), j] = values
         return grid
 
     @cached_property
     def _sloping(self) -> dict[int, int]:
         """The interactions of a number and a factor, and which side is the number."""
         labelled = {
-            j: [self.design.parts[side].kind in LABELLED for side in part.sides]
+            j: [self.design.parts[side].traits.has_levels for side in part.sides]
             for j, part in enumerate(self.terms)
         }
         return {j: sides.index(False) for j, sides in labelled.items() if sum(sides) == 1}
+
+    def _noise(self, x: np.ndarray) -> Noise:
+        """NaN where a covariate is missing."""
+        with np.errstate(divide="ignore"):
+            x = self.design.applied(x)
+        scale, factor, inflation = self.noise_at(np.nan_to_num(x - self.origin, neginf=0))
+        return Noise(scale, np.where(np.isnan(x).any(axis=1), np.nan, factor), inflation)
+
+    def _as_given(self, values: np.ndarray) -> np.ndarray:
+        """From the response as it was fitted."""
+        return (
+            TRANSFORMS[self.facts.transform].undo(values)
+            if self.facts.transform
+            else self._between_labels(values)
+        )
 
     def _between_labels(self, chance: np.ndarray) -> np.ndarray:
         """A regressor's two numbers keep their units."""
@@ -211,6 +233,6 @@ class Model:
     def _in_covariates_units(self, slopes: np.ndarray, x: np.ndarray) -> np.ndarray:
         for j, part in enumerate(self.terms):
             along = part.sides[self._sloping[j]] if j in self._sloping else j
-            own = self.design.parts[along]
-            slopes[:, j] *= np.nan if own.sides or own.kind in LABELLED else own.slope(x[:, along])
+            number = self.design.parts[along]
+            slopes[:, j] *= np.nan if number.sides or number.traits.has_levels else number.slope(x[:, along])
         return slopes

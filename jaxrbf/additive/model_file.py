@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 
 from jaxrbf.additive.migration import migrated
-from jaxrbf.additive.model import Facts, Model, Smoothness
+from jaxrbf.additive.model import Facts, Model, TermResults
 from jaxrbf.additive.training import Evidence, Statistics
 from jaxrbf.data.calendar import Calendar
 from jaxrbf.data.columns import Column
 from jaxrbf.data.design import Design, Part
+from jaxrbf.robust.losses import LOSSES
 from jaxrbf.runtime.atomic import atomic_write
-from jaxrbf.smooth.curves import Tabulated
+from jaxrbf.smooth.algebra.tables import TermTable
 from jaxrbf.smooth.families import FAMILIES
-from jaxrbf.smooth.grids import Grid
-from jaxrbf.smooth.inference.gridded import OfLevels, OfProducts
+from jaxrbf.smooth.inference.terms import LevelErrors, TensorErrors
 from jaxrbf.smooth.inference.uncertainty import Uncertainty
+from jaxrbf.smooth.predictor import Predictor
 
 FORMAT = 4
 _HEADER = "model.json"
@@ -59,11 +60,13 @@ _BANDS = (
     "departure",
     "widening",
 )
-_FAMILY = ("least", "trials", "nudge", "absurd", "binary", "free", "dispersion", "flips", "order", "moments")
 _GRID = ("term", "sides", "values", "mass")
 _GRID_NODES = ("down_nodes", "across_nodes")
-_PRODUCTS = ("down", "across", "means", "start")
-_LEVELS = ("loadings", "variances", "alone", "deviation")
+_GRID_ERRORS: dict[int, tuple[Any, tuple[str, ...]]] = {  # by the number of its sides
+    1: (LevelErrors, ("loadings", "variances", "alone", "deviation")),
+    2: (TensorErrors, ("down", "across", "means", "start")),
+}
+_ATTRIBUTES = {"slack": "inflation", "reach": "range", "alone": "conditional"}  # where the names differ
 
 
 def write_model(
@@ -76,19 +79,18 @@ def write_model(
         "columns": [_fields(column, _COLUMN) for column in model.columns],
         "features": model.features,
         "terms": [_fields(part, _TERM) for part in model.design.parts],
-        "grids": len(model.curves.grids),
+        "grids": len(model.predictor.tables),
         "intercept": model.intercept,
         "scale": model.scale,
         "statistics": _fields(evidence.statistics, _STATISTICS),
     }
     arrays = _fields(model, ("limits", "origin")) | _fields(model.smoothness, _SMOOTHNESS)
-    arrays |= _fields(model.curves, _CURVES) | _fields(evidence.uncertainty, _BANDS)
-    for number, (grid, doubt) in enumerate(zip(model.curves.grids, evidence.uncertainty.doubts, strict=True)):
-        own = _fields(grid, _GRID) | dict(zip(_GRID_NODES, grid.nodes, strict=False))
-        own |= _fields(doubt, _PRODUCTS if grid.nodes else _LEVELS)
-        arrays |= {f"grid{number}/{name}": values for name, values in own.items()}
-    if model.family is not None:
-        arrays |= {f"family/{name}": values for name, values in _fields(model.family, _FAMILY).items()}
+    arrays |= _fields(model.predictor, _CURVES) | _fields(evidence.uncertainty, _BANDS)
+    for number, errors in enumerate(evidence.uncertainty.others):
+        grid = _fields(errors.table, _GRID) | dict(zip(_GRID_NODES, errors.table.nodes, strict=False))
+        grid |= _fields(errors, _GRID_ERRORS[len(errors.table.sides)][1])
+        arrays |= {f"grid{number}/{name}": values for name, values in grid.items()}
+    arrays |= {f"family/{name}": getattr(model.family, field) for name, field in model.family.stored.items()}
     with atomic_write(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -119,18 +121,17 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Model, Evidence, dict[str,
 
 def _unpack(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple[Model, Evidence, dict[str, Any]]:
     def named(names: tuple[str, ...], folder: str = "") -> dict[str, np.ndarray]:
-        return {name: arrays[folder + name] for name in names}
+        return {_ATTRIBUTES.get(name, name): arrays[folder + name] for name in names}
 
-    grids, doubts = [], list[Any]()
+    others = []
     for folder in (f"grid{number}/" for number in range(header["grids"])):
-        crossed = len(arrays[f"{folder}sides"]) == 2
-        grids.append(Grid(nodes=tuple(named(_GRID_NODES * crossed, folder).values()), **named(_GRID, folder)))
-        doubts.append(
-            OfProducts(**named(_PRODUCTS, folder)) if crossed else OfLevels(**named(_LEVELS, folder))
-        )
+        kind, names = _GRID_ERRORS[len(arrays[f"{folder}sides"])]
+        nodes = tuple(arrays[folder + name] for name in _GRID_NODES if folder + name in arrays)
+        others.append(kind(TermTable(nodes=nodes, **named(_GRID, folder)), **named(names, folder)))
 
     facts = Facts(**header["facts"])
-    family = FAMILIES[facts.family](**named(_FAMILY, "family/")) if facts.family != "gaussian" else None
+    parameters = {field: arrays[f"family/{name}"] for name, field in FAMILIES[facts.family].stored.items()}
+    family = FAMILIES[facts.family](loss=LOSSES[facts.loss](facts.tuning), **parameters)  # type: ignore[call-arg]
     model = Model(
         facts=replace(facts, labels=tuple(facts.labels)),
         family=family,
@@ -141,8 +142,8 @@ def _unpack(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple[Mode
         design=Design(tuple(map(_part, header["terms"])), len(header["columns"])),
         intercept=float(header["intercept"]),
         scale=float(header["scale"]),
-        smoothness=Smoothness(**named(_SMOOTHNESS)),
-        curves=Tabulated(**named(_CURVES), grids=tuple(grids)),
+        smoothness=TermResults(**named(_SMOOTHNESS)),
+        curves=Predictor(**named(_CURVES), tables=tuple(errors.table for errors in others)),
         **named(("limits", "origin")),
     )
     terms = len(model.design.parts)
@@ -150,9 +151,8 @@ def _unpack(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple[Mode
         raise ValueError("its arrays do not match its columns")
     uncertainty = Uncertainty(
         nodes=arrays["nodes"],
-        scale=1.0 if family else model.scale,
-        grids=tuple(grids),
-        doubts=tuple(doubts),
+        unit=family.unit(model.scale),
+        others=tuple(others),
         **named(_BANDS),
     )
     return model, Evidence(Statistics(**header["statistics"]), uncertainty), header["estimator"]
@@ -165,7 +165,7 @@ def _part(term: dict[str, Any]) -> Part:
 
 
 def _fields(record: Any, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in names}
+    return {name: getattr(record, _ATTRIBUTES.get(name, name)) for name in names}
 
 
 def _plain(value: Any) -> Any:

@@ -10,13 +10,15 @@ import pandas as pd
 
 from jaxrbf.additive.checks import check_sample, check_solution
 from jaxrbf.additive.family_training import FamilyTraining
-from jaxrbf.additive.model import Facts, Model, Smoothness
+from jaxrbf.additive.model import Facts, Model, TermResults
 from jaxrbf.additive.training import Training
-from jaxrbf.data.design import CURVES, Part
+from jaxrbf.data.design import Part
 from jaxrbf.data.inputs import prepare
 from jaxrbf.data.options import Options, per_term
-from jaxrbf.data.sample import Sample, by_term
+from jaxrbf.data.sample import CheckedData, by_term
+from jaxrbf.problem import Solution
 from jaxrbf.runtime.backends import has_accelerator, in_float64, leafwise
+from jaxrbf.smooth.families.exponential import ExponentialFamily
 from jaxrbf.tuning.methods import method
 from jaxrbf.tuning.solving import solve_problem
 
@@ -26,7 +28,7 @@ _NO_NOISE = 1e-12  # the scale of a constant response, as a share of it
 
 
 def solve_sample(
-    sample: Sample,
+    sample: CheckedData,
     options: Options,
     bandwidth: Any,
     degree: Any,
@@ -36,7 +38,7 @@ def solve_sample(
     classifies: bool,
 ) -> Training:
     terms = sample.design.parts[: sample.design.shown]
-    curves = [j for j, term in enumerate(terms) if term.kind in CURVES]
+    curves = [j for j, term in enumerate(terms) if term.traits.has_bandwidth]
     if constant := sample.constant:
         sample = replace(sample, design=sample.design.with_constants(constant))
         terms = sample.design.parts[: sample.design.shown]
@@ -48,7 +50,7 @@ def solve_sample(
         degree=_per_term("degree", degree, terms, curves, unused=1),
         warp=_per_term("warp", warp, terms, curves, unused=0),
     )
-    plain = options.is_gaussian and all(term.kind != "offset" for term in terms)
+    plain = options.is_gaussian and all(not term.traits.is_offset for term in terms)
     if plain and options.scale is None and sample.y[0] == sample.y[-1] and not np.ptp(sample.y):
         options = replace(options, scale=_NO_NOISE * (abs(sample.y[0]) or 1))
     bandwidth, chosen = _bandwidth(bandwidth, terms, curves), method(options.method)
@@ -58,7 +60,7 @@ def solve_sample(
         raise ValueError(f"method={options.method!r} runs only in JAX: leave backend at 'auto'.")
     problem = prepare(sample.x, sample.y, options, sample.count, sample.prob, np.dtype(dtype))
     with _device(backend == "jax") as device:
-        solution: Any = leafwise(np.asarray, solve_problem(problem, bandwidth, backend))
+        solution: Solution = leafwise(np.asarray, solve_problem(problem, bandwidth, backend))
     check_solution(sample, solution, options)
     facts = Facts(
         response=sample.response,
@@ -86,15 +88,15 @@ def solve_sample(
         origin=problem.x_origin.sum(axis=0, dtype=np.float64),
         intercept=problem.y_origin + float(solution.intercept),
         scale=float(solution.scale),
-        smoothness=Smoothness(
-            *(getattr(solution, name)[: len(terms)].astype(np.float64) for name in Smoothness._fields)
+        smoothness=TermResults(
+            *(getattr(solution, name)[: len(terms)].astype(np.float64) for name in TermResults._fields)
         ),
         curves=chosen.on_host(solution.curves),
-        family=None if options.is_gaussian else leafwise(in_float64, solution.curves.family),
+        family=leafwise(in_float64, solution.curves.family),
     )
     covariates = None if sample.design.is_plain else np.array(sample.x)
     y = sample.y.copy()
-    return (Training if options.is_gaussian else FamilyTraining)(
+    return (FamilyTraining if isinstance(model.family, ExponentialFamily) else Training)(
         model,
         problem,
         solution,
@@ -135,7 +137,7 @@ def _per_term(parameter: str, value: Any, terms: Sequence[Part], curves: list[in
     if isinstance(value, str):
         return value
     names = [term.name for term in terms]
-    smooth = [j for j, term in enumerate(terms) if term.kind in CURVES]
+    smooth = [j for j, term in enumerate(terms) if term.traits.has_bandwidth]
     if isinstance(value, Mapping) or (isinstance(value, pd.Series) and value.index.dtype.kind == "O"):
         given = by_term(parameter, dict(value), names)
         if missing := [names[j] for j in smooth if j not in given]:

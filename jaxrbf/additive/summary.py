@@ -9,10 +9,10 @@ import pandas as pd
 
 from jaxrbf.additive.model import Model
 from jaxrbf.additive.training import Statistics
-from jaxrbf.data.design import CURVES
 from jaxrbf.data.sample import describe_gaps
-from jaxrbf.data.sizes import FEW_LEVELS
 from jaxrbf.robust.outliers import CUTOFF
+from jaxrbf.smooth.inference.uncertainty import Uncertainty
+from jaxrbf.smooth.terms.factor import FEW_LEVELS
 
 _WIDTH, _INDENT = 110, 11
 _FLAT = 1e-4
@@ -41,7 +41,7 @@ class Summary(str):
         return _shown(self.terms, self.effects)
 
 
-def summarise(model: Model, statistics: Statistics, uncertainty: Any) -> Summary:
+def summarise(model: Model, statistics: Statistics, uncertainty: Uncertainty | None) -> Summary:
     heading, terms = f"Additive model of {model.facts.modelled}", _terms(model, uncertainty)
     lines, effects = _lines(model, statistics, uncertainty), _effects(model, uncertainty, terms["shape"])
     wrapped = (
@@ -62,7 +62,7 @@ def _shown(terms: pd.DataFrame, effects: pd.DataFrame) -> list[pd.DataFrame]:
     return [terms, effects] if len(effects) else [terms]
 
 
-def _lines(model: Model, statistics: Statistics, uncertainty: Any) -> dict[str, str]:
+def _lines(model: Model, statistics: Statistics, uncertainty: Uncertainty | None) -> dict[str, str]:
     facts, names = model.facts, [part.name for part in model.design.parts]
     loss = "squared loss" if facts.loss == "squared" else f"{facts.loss} loss ({facts.tuning:g})"
     dropped = f", {facts.n_dropped:,} dropped ({describe_gaps(facts.gaps)})" if facts.n_dropped else ""
@@ -73,53 +73,26 @@ def _lines(model: Model, statistics: Statistics, uncertainty: Any) -> dict[str, 
         f"{correlation:.2f} along {name}" for name, correlation in correlations if correlation
     )
     timed = ", ".join(dict.fromkeys(c.name for c in model.columns if c.holds in ("date", "utc", "duration")))
+    scale, family = f"{model.scale:.6g}{_noise(model) if model.noise_varies else ''}", model.family
     lines = {
         "Method": f"{facts.method}, {loss}, {facts.dtype} on {facts.device}",
-        "Family": _family(model),
+        "Family": facts.family.replace("_", " ") + family.summary_line(facts.labels)
+        if family.link_name
+        else "",
         "Rows": f"{facts.n_rows:,} used{dropped}",
         "Intercept": f"{model.intercept:.6g}",
-        "Scale": "" if model.family else f"{model.scale:.6g}{_noise(model) if model.noise_varies else ''}",
+        "Scale": scale if model.noise_varies or not family.link_name else "",
         "Errors": correlated
         and f"neighbours have a correlation of {correlated}; bands and tests allow for it",
         "R-squared": "none: the response is constant" if np.isnan(statistics.r_squared) else r_squared,
         "Outliers": _outliers(statistics, facts.n_rows),
-        "Sweeps": f"{facts.n_iter}, {'converged' if facts.converged else 'NOT converged'}",
+        "Sweeps"
+        if facts.method == "rbf"
+        else "Iterations": f"{facts.n_iter}, {'converged' if facts.converged else 'NOT converged'}",
         "In days": timed and f"bandwidths and slopes of {timed}",
         **{f"Note {number}": finding for number, finding in enumerate(statistics.findings, 1)},
     }
     return {name: text for name, text in lines.items() if text}
-
-
-def _family(model: Model) -> str:
-    facts, family = model.facts, model.family
-    if family is None:
-        return ""
-    dispersion, name = float(family.reported), facts.family.replace("_", " ")
-    allowed = (
-        "intervals and outliers allow for that, but not the bands"
-        if facts.loss == "squared"
-        else "the fit allows for that"
-    )
-    if facts.family == "gamma":
-        return f"gamma; the standard deviation is {dispersion**0.5:.3g} of the mean"
-    if facts.family != "binomial":
-        variance = f"the variance is mean + {dispersion:.3g} mean^2"
-        if facts.family == "negative_binomial":
-            return f"{name}; {variance}"
-        more = f"overdispersed: the counts vary more than a Poisson allows ({variance}), and {allowed}"
-        return f"{name}; {more}" if dispersion else name
-    if dispersion:
-        return f"{name}; overdispersed: a row's trials have a correlation of {dispersion:.2g}, and {allowed}"
-    if facts.labels:
-        low, high = (f"{label:g}" if isinstance(label, float) else repr(label) for label in facts.labels)
-        name = f"{name}, for {high} against {low}"
-    if facts.loss == "squared" or not family.binary:
-        return name
-    return f"{name}; " + (
-        f"the chances level off, as if about {100 * family.flips:.2g}% of the labels were wrong"
-        if family.flips
-        else "no sign of wrong labels"
-    )
 
 
 def _noise(model: Model) -> str:
@@ -131,22 +104,22 @@ def _noise(model: Model) -> str:
 
 
 def _outliers(statistics: Statistics, rows: int) -> str:
-    listed, above = statistics.n_outliers, statistics.n_above
-    text = f"{listed:,} beyond {CUTOFF} scales" + (
-        f" ({100 * listed / rows:.2g}% of the rows)" if listed else ""
+    flagged, above = statistics.n_outliers, statistics.n_above
+    text = f"{flagged:,} beyond {CUTOFF} scales" + (
+        f" ({100 * flagged / rows:.2g}% of the rows)" if flagged else ""
     )
-    if not listed or above is None:
+    if not flagged or above is None:
         return text
-    if above in (0, listed):
-        return f"{text}, {'all ' * (listed > 1)}{'above' if above else 'below'} the fit"
-    return f"{text}, {above:,} above the fit and {listed - above:,} below"
+    if above in (0, flagged):
+        return f"{text}, {'all ' * (flagged > 1)}{'above' if above else 'below'} the fit"
+    return f"{text}, {above:,} above the fit and {flagged - above:,} below"
 
 
 def _shape(model: Model, term: int) -> str:
     """Of a smooth term, in words, where its bandwidth would say nothing."""
-    if model.terms[term].kind not in CURVES or model.facts.method != "smooth":
+    if not model.terms[term].traits.has_bandwidth or model.facts.method != "smooth":
         return ""
-    nodes, values = model.curves.nodes[term], model.curves.values[term]
+    nodes, values = model.predictor.nodes[term], model.predictor.values[term]
     if np.ptp(values) < _FLAT * model.scale:
         return "no effect"
     z, values = (nodes - nodes[0]) / np.ptp(nodes), values / np.ptp(values)
@@ -157,42 +130,59 @@ def _shape(model: Model, term: int) -> str:
     return "stiff curve" if model.smoothness.bandwidth[term] > 2 * np.ptp(nodes) else ""
 
 
-def _terms(model: Model, uncertainty: Any) -> pd.DataFrame:
+def _terms(model: Model, uncertainty: Uncertainty | None) -> pd.DataFrame:
     smoothness, kinds = model.smoothness, np.array([part.kind for part in model.terms])
+    is_curve, is_estimated = np.array(
+        [(p.traits.has_bandwidth, p.traits.is_estimated) for p in model.terms]
+    ).T
     settings = {"bandwidth": smoothness.bandwidth, "degree": smoothness.degree, "warp": smoothness.warp}
     table = {
         "kind": kinds,
-        **{name: np.where(np.isin(kinds, CURVES), values, np.nan) for name, values in settings.items()},
+        **{name: np.where(is_curve, values, np.nan) for name, values in settings.items()},
         "edf": smoothness.edf,
         "p_value": np.nan
         if uncertainty is None
-        else np.where(np.isin(kinds, ("offset", "constant")), np.nan, uncertainty.p_values[: len(kinds)]),
+        else np.where(is_estimated, uncertainty.p_values[: len(kinds)], np.nan),
         "shape": [_shape(model, term) for term in range(len(kinds))],
     }
     return pd.DataFrame(table, pd.Index([part.name for part in model.terms], name="term"))
 
 
-def _effects(model: Model, uncertainty: Any, shapes: pd.Series) -> pd.DataFrame:
-    """Each line's slope, each level's difference from the first, and the spread of random effects."""
-    rows: list[tuple] = []
-    if uncertainty is not None:
-        grid = model.grid(3)
-        components, baseline = model.components(grid), model.design.applied(grid[:1])[0] - model.origin
-        contrast_errors = model.at(lambda x: uncertainty.contrast_errors(x, baseline), grid, uncertainty)
-        slopes = model.at(model.curves.slopes, grid[1:2])[0]
-        doubts = {
-            int(own.term): doubt for own, doubt in zip(uncertainty.grids, uncertainty.doubts, strict=True)
-        }
-        for j, part in enumerate(model.terms):
-            if part.kind == "linear" or shapes.iloc[j] == "line":
-                rows.append((part.name, "slope", slopes[j], uncertainty.line_error(j)))
-            if part.kind == "random":
-                rows.append((part.name, "standard deviation", *uncertainty.scale * doubts[j].deviation))
-            levels = model.column_of(part).levels if part.kind == "factor" else ()
-            for i, level in enumerate(levels[1:], 1):
-                difference = components[i, j] - components[0, j]
-                rows.append((part.name, f"{level} vs {levels[0]}", difference, contrast_errors[i, j]))
+def _effects(model: Model, uncertainty: Uncertainty | None, shapes: pd.Series) -> pd.DataFrame:
+    """The lines that each kind of term asks for, such as slopes and the differences of levels."""
+    rows = [
+        (part.name, *effect)
+        for j, part in enumerate(model.terms)
+        if uncertainty is not None
+        for effect in part.traits.effects(_SummarisedTerm(model, uncertainty, j, shapes.iloc[j] == "line"))
+    ]
     return pd.DataFrame(rows, columns=["term", "effect", "estimate", "std_error"]).set_index("term")
+
+
+class _SummarisedTerm:
+    """A `FittedTerm`."""
+
+    def __init__(self, model: Model, uncertainty: Uncertainty, term: int, is_line: bool) -> None:
+        self._predictor, self._uncertainty, self._term = model.predictor, uncertainty, term
+        self.levels, self.is_line = model.column_of(model.terms[term]).levels, is_line
+        self.nodes, self._errors = model.predictor.nodes[term], uncertainty.terms[term]
+
+    def differences(self, x: np.ndarray, baseline: float) -> tuple[np.ndarray, np.ndarray]:
+        points = np.zeros((1 + len(x), len(self._predictor.nodes)))
+        points[:, self._term] = baseline, *x
+        values, errors = self._predictor.components(points)[:, self._term], self._errors
+        return values[1:] - values[0], self._uncertainty.errors(
+            [errors.at(points[1:]) - errors.at(points[:1])]
+        )[:, 0]
+
+    def slope(self) -> tuple[float, float]:
+        rise = np.diff(self._predictor.values[self._term, [0, -1]]).item()
+        return rise / np.ptp(self.nodes), self._uncertainty.unit * self._errors.line_error(
+            self._uncertainty.covariance
+        )
+
+    def deviation(self) -> tuple[float, float]:
+        return tuple(self._uncertainty.unit * self._errors.deviation)
 
 
 def _cells(table: pd.DataFrame) -> dict[str, list[str]]:

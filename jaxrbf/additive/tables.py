@@ -1,13 +1,11 @@
 """Each term of a fitted model as a table, for `curves`."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxrbf.additive.model import Model
-from jaxrbf.data.design import LABELLED
 
 _SURFACE_POINTS = 60  # along each side, at most
 _NEAR = 0.07  # of the ranges
@@ -23,8 +21,8 @@ def term_tables(model: Model, points: int, margins: Margins) -> dict[str, pd.Dat
             tables[part.name] = _crossed(model, j, points, margins)
         else:
             rows = ~np.isnan(grid[:, j])
-            own = {name: matrix[rows, j] for name, matrix in values.items()}
-            tables[part.name] = pd.DataFrame({"x": model.column_of(part).decode(grid[rows, j]), **own})
+            columns = {name: matrix[rows, j] for name, matrix in values.items()}
+            tables[part.name] = pd.DataFrame({"x": model.column_of(part).decode(grid[rows, j]), **columns})
     return tables
 
 
@@ -39,7 +37,7 @@ def _crossed(model: Model, term: int, points: int, margins: Margins) -> pd.DataF
     """Every step of one side with every step of the other."""
     indices = model.terms[term].sides
     sides = [model.design.parts[index] for index in indices]
-    labelled = [side.kind in LABELLED for side in sides]
+    labelled = [side.traits.has_levels for side in sides]
     steps = [model.steps(side, points if any(labelled) else min(points, _SURFACE_POINTS)) for side in sides]
     x = np.full((len(steps[0]) * len(steps[1]), len(model.design.parts)), np.nan)
     x[:, indices] = np.stack(np.meshgrid(*steps, indexing="ij"), axis=-1).reshape(-1, 2)
@@ -58,8 +56,8 @@ def _crossed(model: Model, term: int, points: int, margins: Margins) -> pd.DataF
 
 def _near(model: Model, term: int, x: np.ndarray, labelled: list[bool]) -> np.ndarray:
     """Whether there were rows near each point. Along a level's curve, that is anywhere within their range."""
-    grid: Any = next(grid for grid in model.curves.grids if grid.term == term)
-    near = grid.mass > 0
+    table = next(table for table in model.predictor.tables if table.term == term)
+    near = table.mass > 0
     if not any(labelled):
         from scipy.ndimage import distance_transform_edt  # slow to import
 
@@ -68,6 +66,6 @@ def _near(model: Model, term: int, x: np.ndarray, labelled: list[bool]) -> np.nd
         axis = labelled.index(False)
         near = (near.cumsum(axis) > 0) & np.flip(np.flip(near, axis).cumsum(axis) > 0, axis)
     return (
-        grid._replace(values=near.astype(float)).at(np.nan_to_num(model.design.applied(x) - model.origin))
+        table._replace(values=near.astype(float)).at(np.nan_to_num(model.design.applied(x) - model.origin))
         > 0.01
     )

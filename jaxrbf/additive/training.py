@@ -19,8 +19,10 @@ from jaxrbf.robust.location import m_location
 from jaxrbf.robust.losses import LOSSES
 from jaxrbf.robust.outliers import CUTOFF
 from jaxrbf.runtime.blocks import by_blocks
+from jaxrbf.smooth.inference.linearised import Linearised
 from jaxrbf.smooth.inference.posterior import infer
 from jaxrbf.smooth.inference.uncertainty import Uncertainty
+from jaxrbf.smooth.working import Noise
 from jaxrbf.tuning.methods import method
 
 _BINS = 2**16
@@ -49,7 +51,7 @@ class Training:
     y: np.ndarray  # after any transform
     observed: np.ndarray
     labels: pd.Index
-    x: np.ndarray | None  # the covariates, unless they are the core's own columns
+    x: np.ndarray | None  # the covariates, unless they are the core's columns
 
     @property
     def covariates(self) -> np.ndarray:
@@ -65,7 +67,7 @@ class Training:
 
     @cached_property
     def fitted(self) -> np.ndarray:
-        return self.model.in_own_units(self.link)
+        return self.model.in_response_units(self.link)
 
     @cached_property
     def residuals(self) -> np.ndarray:
@@ -76,18 +78,19 @@ class Training:
         return self.y - self.link if self.model.facts.transform else self.residuals
 
     @cached_property
+    def noise(self) -> Noise:
+        return self.model.noise_at(self.problem.rows.x)
+
+    @cached_property
     def scaled(self) -> np.ndarray:
-        """The residuals, each in its own row's scale."""
-        model = self.model
+        """The standardised residuals."""
         with np.errstate(over="ignore"):
-            return self.link_residuals / by_blocks(
-                lambda x: model.curves.row_scales(x, model.scale), self.problem.rows.x
-            )
+            return self.link_residuals / self.noise.total
 
     @cached_property
     def held_out_residuals(self) -> np.ndarray:
         predicted = method(self.model.facts.method).held_out_on_host(self.problem, self.solution)
-        errors = self.observed - self.model.in_own_units(self.problem.y_origin + predicted)
+        errors = self.observed - self.model.in_response_units(self.problem.y_origin + predicted)
         return np.where(np.isfinite(predicted), errors, np.nan)
 
     @cached_property
@@ -107,21 +110,26 @@ class Training:
             about = self.link_residuals, y - location
             deviance, null = (float(count @ loss.rho(values / model.scale)) for values in about)
         units = model.scale**2 if facts.loss == "squared" else 1
-        listed, rows = self.flagged(), self.problem.rows
+        flagged, rows = self.flagged(), self.problem.rows
         findings = [
             *skew(model, self.y, self.link_residuals, self.scaled, count / rows.prob),
-            *self._advice(listed),
-            *shared_code(model, self.observed, listed),
-            *neighbours(model, self.covariates, listed),
+            *self._advice(flagged),
+            *shared_code(model, self.observed, flagged),
+            *neighbours(model, self.covariates, flagged),
         ]
-        r_squared, above = 1 - deviance / null if null else np.nan, int((self.scaled[listed] > 0).sum())
-        return Statistics(deviance * units, r_squared, int(listed.sum()), above, findings)
+        r_squared, above = 1 - deviance / null if null else np.nan, int((self.scaled[flagged] > 0).sum())
+        return Statistics(deviance * units, r_squared, int(flagged.sum()), above, findings)
 
     @cached_property
     def uncertainty(self) -> Any:
-        if self.model.facts.method == "rbf":
-            return None
-        return infer(self.problem, self.solution, self.scaled)
+        """None for method="rbf"."""
+        return None if self.model.facts.method == "rbf" else infer(self.linearised(), self.scaled)
+
+    def linearised(self) -> Linearised:
+        problem = self.problem
+        return Linearised(
+            problem.rows, self.solution, problem.controls, problem.settings(bandwidth_given=False)
+        )
 
     def flagged(self, rule: str = "scale", cutoff: float = CUTOFF) -> np.ndarray:
         check_choice("rule", rule, ("scale", "boxplot"))
@@ -138,12 +146,11 @@ class Training:
         }
         return pd.DataFrame({name: values[rows] for name, values in columns.items()}, self.labels[rows])
 
-    def _advice(self, listed: np.ndarray) -> Iterator[str]:
+    def _advice(self, flagged: np.ndarray) -> Iterator[str]:
         model = self.model
         if model.facts.method == "smooth" and not model.facts.transform and self.y.min() >= 0:
-            scales = by_blocks(lambda x: model.curves.row_scales(x, model.scale), self.problem.rows.x)
             yield from better_family(
-                self.y, self.fitted, scales, listed, model.curves.log_noise.any(axis=1).sum()
+                self.y, self.fitted, self.noise.total, flagged, model.predictor.log_noise.any(axis=1).sum()
             )
 
     @property

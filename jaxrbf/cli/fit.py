@@ -54,8 +54,8 @@ class PerTerm(click.ParamType):
 )
 @click.option(
     "--family",
-    type=click.Choice(["auto", "gaussian", "binomial", "poisson", "negative_binomial", "gamma"]),
-    help="auto is binomial for two values.  [default: auto]",
+    metavar="NAME",
+    help="Such as gaussian, poisson or gamma. auto is binomial for two values.  [default: auto]",
 )
 @click.option("--loss", type=click.Choice(["tukey", "huber", "squared"]), help="[default: tukey]")
 @click.option("--bandwidth", type=PerTerm("auto", "loo", "gradient"), help="auto, loo, gradient, or 1,2,3.")
@@ -69,7 +69,7 @@ class PerTerm(click.ParamType):
 )
 @click.option("--prob", metavar="COLUMN", help="The chance that each response was observed.")
 @click.option("--dtype", type=click.Choice(["float64", "float32"]), help="[default: float64]")
-@click.option("--max-iter", type=int, help="The most sweeps.")
+@click.option("--max-iter", type=int, help="The most iterations.")
 @click.option("--backend", type=click.Choice(["auto", "numpy", "jax"]), help="[default: auto]")
 @output_options("plots, tables and model")
 @reading_options
@@ -80,8 +80,10 @@ def fit(data: str, formula: str, out: Path | None, as_json: bool, reading: "Read
     like "y ~ a * b + linear(c) + random(g)", or "y ~ ." for all other columns.
     """
     from jaxrbf.data.formula import parse_formula
+    from jaxrbf.data.options import Options
 
     parse_formula(formula)  # so that a slip shows before a long read
+    Options(family=options["family"] or "auto")
     check_folder(out, _FILES, data)
     table = read_data(data, reading)
     if options["method"] == "rbf" or options["backend"] == "jax":
@@ -122,9 +124,9 @@ def _write(model: "AdditiveRegressor", table: "pd.DataFrame", folder: Path) -> N
     import pandas as pd
 
     from jaxrbf import plots
-    from jaxrbf.data.sizes import FEW_LEVELS
     from jaxrbf.data.tables import write_csv
     from jaxrbf.plots.data import MOST_COLUMNS
+    from jaxrbf.smooth.terms.factor import FEW_LEVELS
 
     if model.method == "smooth":
         model.save(folder / "model.jaxrbf")

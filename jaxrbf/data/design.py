@@ -1,6 +1,6 @@
 """A model's terms, and how each gets its numbers from the covariates.
 
-The core has one column for each term. An interaction's own is 0, and it reads those of its two sides. A side
+The core has one column for each term. An interaction's is 0, and it reads those of its two sides. A side
 that is no term of the formula is a hidden one, at the end. A term of a constant covariate keeps its place, as
 a line through a column of zeros.
 """
@@ -17,10 +17,8 @@ from jaxrbf.data.calendar import Calendar
 from jaxrbf.data.transforms import TRANSFORMS
 from jaxrbf.problem import Role
 from jaxrbf.runtime.backends import Array, backend, is_traced
-
-MONOTONE = ("increasing", "decreasing")
-CURVES = ("smooth", "cyclic", *MONOTONE)  # the kinds that have a bandwidth
-LABELLED = ("factor", "random")
+from jaxrbf.smooth.terms import KINDS
+from jaxrbf.smooth.terms.term import Term
 
 
 @dataclass(frozen=True)
@@ -38,12 +36,22 @@ class Part:
     levels: int = 0  # of codes that are traced, if the formula says
 
     @property
+    def traits(self) -> type[Term]:
+        """The class of its kind."""
+        return KINDS[self.kind]
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it is an estimated effect of one covariate, and not a random one."""
+        return self.traits.is_estimated and not self.traits.is_random and not self.sides
+
+    @property
     def role(self) -> Role:
-        return Role("linear" if self.kind == "constant" else self.kind, self.period, self.sides, self.hidden)
+        return Role(self.kind, self.period, self.sides, self.hidden)
 
     @property
     def is_exposure(self) -> bool:
-        return self.kind == "offset" and self.transform == "log"
+        return self.traits.is_offset and self.transform == "log"
 
     def applied(self, values: Array) -> Array:
         if self.kind == "constant":
@@ -82,7 +90,8 @@ class Design:
     def plain(cls, names: Sequence[str], kinds: Sequence[str]) -> "Design":
         """One term for each covariate."""
         return cls(
-            tuple(Part(*own, (j,)) for j, own in enumerate(zip(names, kinds, strict=True))), len(names)
+            tuple(Part(name, kind, (j,)) for j, (name, kind) in enumerate(zip(names, kinds, strict=True))),
+            len(names),
         )
 
     @cached_property
@@ -101,13 +110,13 @@ class Design:
         """The same terms, of which those of these covariates have the kind "constant", and no effect."""
 
         def has_effect(part: Part) -> bool:
-            if part.kind == "offset" or not any(j in constant for j in part.columns):
+            if part.traits.is_offset or not any(j in constant for j in part.columns):
                 return True
-            # A factor's single level still takes up the other side's own effect, where that is no term.
+            # A factor's single level still takes up the other side's main effect, where that is no term.
             sides = [self.parts[side] for side in part.sides]
             return any(
-                own.kind == "factor" and other.hidden and other.columns[0] not in constant
-                for own, other in zip(sides, sides[::-1], strict=True)
+                side.kind == "factor" and other.hidden and other.columns[0] not in constant
+                for side, other in zip(sides, sides[::-1], strict=True)
             )
 
         parts = [
@@ -137,11 +146,11 @@ class Design:
             return values
         xp = backend(values).xp
         values = values.astype(np.float64, copy=False) if xp is np else values * 1.0
-        own = [part.applied(column) for part, column in zip(self.parts, values.T, strict=True)]
+        columns = [part.applied(column) for part, column in zip(self.parts, values.T, strict=True)]
         for j, part in enumerate(self.parts):
             if part.sides:
-                own[j] = abs(sum(0 * own[side] for side in part.sides))
-        return xp.stack(own).T
+                columns[j] = abs(sum(0 * columns[side] for side in part.sides))
+        return xp.stack(columns).T
 
     def inputs(self, x: Float[Array, "points covariates"]) -> Float[Array, "points terms"]:
         if not self.is_plain and not is_traced(x):
@@ -154,7 +163,7 @@ class Design:
             if part.transform:
                 values = x[:, part.columns[0]]
                 values = np.where(values == 0, 1, values) if unexposed and part.is_exposure else values
-                TRANSFORMS[part.transform].check(part.name, values, labels, advise=part.kind != "offset")
+                TRANSFORMS[part.transform].check(part.name, values, labels, advise=not part.traits.is_offset)
 
     def padded(self, values: Any) -> Any:
         """One value for each term, from one for each that is shown. Anything else is left as it is."""

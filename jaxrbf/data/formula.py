@@ -4,12 +4,10 @@ import re
 from typing import NamedTuple
 
 from jaxrbf.data.calendar import PERIODS
-from jaxrbf.data.design import LABELLED, MONOTONE
 from jaxrbf.data.transforms import TRANSFORMS
+from jaxrbf.smooth.terms import KINDS
 
-_KINDS = {"s": "smooth"} | {
-    kind: kind for kind in ("smooth", "linear", "cyclic", "offset", *LABELLED, *MONOTONE)
-}
+_ALIASES = {"s": "smooth"}
 _BARE = r"[^\s`~+\-*:/^|(),=]+"
 _NAME = rf"(?:`(?:[^`]|``)*`|{_BARE})"  # a back quote within a name is doubled
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -19,21 +17,11 @@ def _call(function: str, arguments: str) -> str:
     return rf"{function}\s*\(\s*{arguments}\s*\)"
 
 
-_TRANSFORM, _KIND = f"(?:{'|'.join(TRANSFORMS)})", f"(?:{'|'.join(_KINDS)})"
+_TRANSFORM = f"(?:{'|'.join(TRANSFORMS)})"
 _SECOND = rf"(?:{_NUMBER}|['\"]?(?:{'|'.join(PERIODS)})['\"]?)"
 _VALUE = f"(?:{_call(_TRANSFORM, _NAME)}|{_NAME})"
-_WITH_SECOND = _call("(?:cyclic|factor|random)", rf"{_VALUE}\s*,\s*{_SECOND}")
-_ATOM = f"(?:{_WITH_SECOND}|{_call(_KIND, _VALUE)}|{_VALUE})"
-_BOTH = _call("(?:s|smooth)", rf"(?P<left>{_ATOM})\s*,\s*(?P<right>{_ATOM})")
-_TERM = rf"(?:(?P<first>{_ATOM})(?:\s*(?P<join>[*:])\s*(?P<second>{_ATOM}))?|{_BOTH})"
-_SIGNED_TERM = rf"(?P<sign>[+-])\s*{_TERM}\s*(?=[+-]|\Z)"
-# Most terms are a name alone, and the pattern above takes longer to compile than a small summary to write.
+# Most terms are a name alone, and the whole pattern takes longer to compile than a small summary to write.
 _SIGNED_NAME = rf"(?P<sign>[+-])\s*(?P<first>{_NAME})\s*(?=[+-]|\Z)"
-_GRAMMAR = (
-    "Write 'y ~ a + b' or 'y ~ . - c'. A term is a column; linear, factor, random, increasing, decreasing, "
-    "offset, log, log1p or sqrt of one; cyclic(column, period); or a * b or a:b of two of these. "
-    "Put a name with spaces or signs in `back quotes`."
-)
 # What other packages write, and our spelling.
 _SPELLINGS = {
     r"\b(te|t2)\s*\(": "For te(a, b), write a * b.",
@@ -47,6 +35,32 @@ _SPELLINGS = {
 }
 
 
+def _written() -> list[str]:
+    return [name for name, kind in KINDS.items() if kind.is_written]
+
+
+def _signed_term() -> str:
+    with_second = "|".join(name for name in _written() if KINDS[name].takes_argument)
+    calls = _call(f"(?:{with_second})", rf"{_VALUE}\s*,\s*{_SECOND}"), _call(_any_kind(), _VALUE)
+    atom = f"(?:{calls[0]}|{calls[1]}|{_VALUE})"
+    both = _call("(?:s|smooth)", rf"(?P<left>{atom})\s*,\s*(?P<right>{atom})")
+    term = rf"(?:(?P<first>{atom})(?:\s*(?P<join>[*:])\s*(?P<second>{atom}))?|{both})"
+    return rf"(?P<sign>[+-])\s*{term}\s*(?=[+-]|\Z)"
+
+
+def _any_kind() -> str:
+    return f"(?:{'|'.join([*_ALIASES, *_written()])})"
+
+
+def _grammar() -> str:
+    kinds = ", ".join(name for name in _written() if name not in ("smooth", "cyclic"))
+    return (
+        f"Write 'y ~ a + b' or 'y ~ . - c'. A term is a column; {kinds}, log, log1p or sqrt of one; "
+        "cyclic(column, period); or a * b or a:b of two of these. "
+        "Put a name with spaces or signs in `back quotes`."
+    )
+
+
 class Atom(NamedTuple):
     """A column, and what is done with it."""
 
@@ -57,7 +71,7 @@ class Atom(NamedTuple):
 
     @property
     def period(self) -> float | str:
-        return self.second if self.kind == "cyclic" else 0
+        return self.second if self.kind and KINDS[self.kind].periodic else 0
 
     def text(self, quote: bool = True) -> str:
         bare = not quote or re.fullmatch(rf"(?!\.\Z){_BARE}", self.name)
@@ -67,16 +81,16 @@ class Atom(NamedTuple):
         return f"{self.kind}({text}{second})" if self.kind else text
 
 
-class Term(NamedTuple):
+class WrittenTerm(NamedTuple):
     atoms: tuple[Atom, ...]  # one, or an interaction's two
     implied: bool = False  # by `a * b`, so that the formula may also name it
 
 
 class Formula(NamedTuple):
     response: Atom | None
-    terms: tuple[Term, ...]
+    terms: tuple[WrittenTerm, ...]
     others: bool = False  # whether a dot asks for every other column
-    removed: tuple[Term, ...] = ()
+    removed: tuple[WrittenTerm, ...] = ()
 
     @property
     def transform(self) -> str:
@@ -90,13 +104,15 @@ def parse_formula(text: str, needs_response: bool = True) -> Formula:
     start = re.match(rf"\s*({_VALUE})?\s*~", text)
     response = _atom(start[1]) if start and start[1] else None
     if needs_response and not response:
-        raise ValueError(f"The formula {text!r} does not start with one column and '~'. {_GRAMMAR}")
+        raise ValueError(f"The formula {text!r} does not start with one column and '~'. {_grammar()}")
     rest, others = "+" + text[start.end() if start else 0 :], False
-    terms: dict[str, list[Term]] = {"+": [], "-": []}
+    terms: dict[str, list[WrittenTerm]] = {"+": [], "-": []}
     while rest:
-        if not (found := re.match(_SIGNED_NAME, rest) or re.match(_SIGNED_TERM, rest)):
+        if not (found := re.match(_SIGNED_NAME, rest) or re.match(_signed_term(), rest)):
             advice = " ".join(ours for theirs, ours in _SPELLINGS.items() if re.search(theirs, rest))
-            raise ValueError(f"Cannot read the formula at {rest[1:].strip() or text!r}. {advice or _GRAMMAR}")
+            raise ValueError(
+                f"Cannot read the formula at {rest[1:].strip() or text!r}. {advice or _grammar()}"
+            )
         rest = rest[found.end() :]
         if found[0].split() in (["+", "."], ["+."]):
             others = True
@@ -105,28 +121,26 @@ def parse_formula(text: str, needs_response: bool = True) -> Formula:
     return Formula(response, tuple(terms["+"]), others, tuple(terms["-"]))
 
 
-def _expanded(found: re.Match[str]) -> list[Term]:
+def _expanded(found: re.Match[str]) -> list[WrittenTerm]:
     parts = map(found.groupdict().get, ("first", "second", "left", "right"))
     atoms = tuple(_atom(text) for text in parts if text)
-    if len(atoms) == 2 and "offset" in (atom.kind for atom in atoms):
-        raise ValueError("An offset cannot be a side of an interaction.")
-    if len(atoms) == 1 or found["join"] == ":":
-        return [Term(atoms)]
-    if monotone := [atom for atom in atoms if atom.kind in MONOTONE]:
-        raise ValueError(f"{monotone[0].text()} cannot be crossed: an interaction would undo its order.")
-    return [Term(atoms[:1], True), Term(atoms[1:], True), Term(atoms, True)]
+    with_main_effects = found.groupdict().get("join") != ":"
+    for atom in atoms if len(atoms) == 2 else ():
+        if atom.kind and (refusal := KINDS[atom.kind].crossing_refusal(atom.text(), with_main_effects)):
+            raise ValueError(refusal)
+    if len(atoms) == 1 or not with_main_effects:
+        return [WrittenTerm(atoms)]
+    return [WrittenTerm(atoms[:1], True), WrittenTerm(atoms[1:], True), WrittenTerm(atoms, True)]
 
 
 def _atom(text: str) -> Atom:
     if not text.endswith(")"):
         return Atom(text[1:-1].replace("``", "`") if text.startswith("`") else text)
-    if found := re.fullmatch(_call(f"({_KIND})", rf"({_VALUE})(?:\s*,\s*({_SECOND}))?"), text):
-        kind, second = _KINDS[found[1]], (found[3] or "0").strip("'\"")
+    if found := re.fullmatch(_call(f"({_any_kind()})", rf"({_VALUE})(?:\s*,\s*({_SECOND}))?"), text):
+        kind, second = _ALIASES.get(found[1], found[1]), (found[3] or "0").strip("'\"")
         atom = _atom(found[2])._replace(kind=kind, second=second if second in PERIODS else float(second))
-        if kind == "cyclic" and not atom.second:
-            raise ValueError(f"{text} needs a period: cyclic(x, 24), or for dates year, week or day.")
-        if kind in LABELLED and (atom.transform or isinstance(atom.second, str) or atom.second % 1):
-            raise ValueError(f"Cannot read {text}: write {kind}({atom.name}).")
+        if refusal := KINDS[kind].refusal(text, atom.name, atom.transform, atom.second):
+            raise ValueError(refusal)
         return atom
     transform, _, name = text[:-1].partition("(")
     return _atom(name.strip())._replace(transform=transform.strip())

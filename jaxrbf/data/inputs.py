@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxrbf.data.design import LABELLED, Design
+from jaxrbf.data.design import Design
 from jaxrbf.data.options import Options, per_term
-from jaxrbf.data.responses import RANGES, check_response
+from jaxrbf.data.responses import check_response
 from jaxrbf.data.sizes import check_size, levels_of, sizes_of
 from jaxrbf.problem import Controls, Rows, Settings
 from jaxrbf.runtime.backends import backend, is_jax, is_traced
 from jaxrbf.runtime.blocks import slices, some_rows
 from jaxrbf.runtime.threads import in_threads
+from jaxrbf.smooth.families.family import Family
 
 _ORIGIN_SAMPLE = 1001
 
@@ -89,12 +90,12 @@ def prepare(x: Any, y: Any, options: Options, sample_weight: Any, prob: Any, dty
     size, design = len(x), options.design(x.shape[1])
     count = _row_values("sample_weight", sample_weight, size, "at least 0", _is_weight)
     prob = _row_values("prob", prob, size, "above 0 and at most 1", _is_chance)
-    levels = {j: levels_of(part, x) for j, part in enumerate(design.parts) if part.kind in LABELLED}
+    levels = {j: levels_of(part, x) for j, part in enumerate(design.parts) if part.traits.has_levels}
     check_size(design, levels)
     unchecked, x = is_traced(x), design.inputs(x)
 
     x_origin = _float32_parts(
-        _origin(x) * [not (p.kind in (*LABELLED, "offset") or p.period) for p in design.parts]
+        _origin(x) * [not (p.traits.has_levels or p.traits.is_offset or p.period) for p in design.parts]
     )
     y_origin = float(_origin(y)) if options.is_gaussian else 0.0
     if not options.is_gaussian and not is_traced((y, count)):
@@ -110,12 +111,12 @@ def prepare(x: Any, y: Any, options: Options, sample_weight: Any, prob: Any, dty
     )
     refused = _refused(rows, options, levels if unchecked else {})
     rows, missing = _complete(rows)
-    factors = tuple((j, size) for j, size in levels.items() if design.parts[j].kind == "factor")
+    factors = tuple((j, size) for j, size in levels.items() if design.parts[j].is_fixed)
     if factors and is_traced(count):
         from jaxrbf.runtime.compiled import compiled  # which imports JAX
 
         rows = rows._replace(count=compiled(_without_empty_levels, rows.x, rows.count, factors=factors))
-    rows = rows if options.is_gaussian else _of_family(rows, options.family)
+    rows = rows if options.is_gaussian else _of_family(rows, options.family_class)
     if refused is not False:
         rows = rows._replace(prob=backend(refused).xp.where(refused, np.nan, rows.prob))
     return Problem(rows, missing, size, x_origin, y_origin, options, design, levels)
@@ -208,11 +209,11 @@ def _without_empty_levels(x: Any, count: Any, factors: tuple[tuple[int, int], ..
     return count * kept
 
 
-def _of_family(rows: Rows, family: str) -> Rows:
+def _of_family(rows: Rows, family: type[Family]) -> Rows:
     """The weights of shares are their trials. A row of count 0 may have any y, and every family takes 1."""
     used = rows.count > 0
-    rows = rows._replace(y=backend(rows.y).xp.where(RANGES[family][0](rows.y), rows.y, 1))
-    if family != "binomial":
+    rows = rows._replace(y=backend(rows.y).xp.where(family.admits(rows.y), rows.y, 1))
+    if not family.has_trials:
         return rows
     xp = backend(rows.count if is_jax(rows.count) else rows.y).xp
     trials = xp.where(used & (used & (rows.y * (1 - rows.y) > 0)).any(), rows.count, 1)
@@ -225,12 +226,12 @@ def _refused(rows: Rows, options: Options, levels: dict[int, int]) -> Any:
     checks: list[Any] = [
         (_is_weight, rows.count),
         (_is_chance, rows.prob),
-        *((_is_positive, own) for own in numbers),
+        *((_is_positive, number) for number in numbers),
     ]
     checks.append((lambda steps: (steps >= 1) & (steps % 1 == 0), options.max_iter))
     faults = [~allowed(values) for allowed, values in checks if is_traced(values)]
     faults += [(rows.x[:, term] < 0) | (rows.x[:, term] >= size) for term, size in levels.items()]
     if not options.is_gaussian and is_traced((rows.y, rows.count)):
         used = (rows.count > 0) & (abs(rows.y) < np.inf) & (abs(rows.x) < np.inf).all(axis=1)
-        faults.append(used & ~RANGES[options.family][0](rows.y))
+        faults.append(used & ~options.family_class.admits(rows.y))
     return reduce(or_, (fault.any() for fault in faults), False)

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxrbf.data.design import LABELLED, MONOTONE, Design
+from jaxrbf.data.design import Design
 from jaxrbf.problem import Controls, Settings
 from jaxrbf.robust.losses import LOSSES
 from jaxrbf.runtime.backends import is_jax, is_traced
+from jaxrbf.smooth.families import FAMILIES
+from jaxrbf.smooth.families.family import Family
+from jaxrbf.smooth.terms import KINDS
 
 METHOD_NAMES = ("smooth", "rbf")
-KINDS = ("smooth", "linear", *LABELLED, *MONOTONE)  # that need no formula
-FAMILY_NAMES = ("auto", "gaussian", "binomial", "poisson", "negative_binomial", "gamma")
 NOISES = ("auto", "constant", "varying")
 RESOLUTIONS = (32, 64, 128, 256)
 
@@ -22,6 +23,13 @@ RESOLUTIONS = (32, 64, 128, 256)
 def resolution_for(wanted: float) -> int:
     """The least that is as large, or else the largest."""
     return next((size for size in RESOLUTIONS if size >= wanted), RESOLUTIONS[-1])
+
+
+def check_kind(name: str, kind: Any) -> None:
+    """Of a term that is given without a formula."""
+    check_choice(
+        name, kind, [key for key, term in KINDS.items() if term.is_written and not term.needs_formula]
+    )
 
 
 def is_auto(value: Any) -> bool:
@@ -92,12 +100,13 @@ class Options:
             raise ValueError(
                 "method='rbf' has one scale for all rows: use method='smooth' for varying noise."
             )
-        check_choice("family", self.family, FAMILY_NAMES)
+        check_choice("family", self.family, ("auto", *FAMILIES))
         if not self.is_gaussian and self.method == "rbf":
             raise ValueError(
                 f"method='rbf' is only for a Gaussian response: family={self.family!r} needs 'smooth'."
             )
-        if not self.is_gaussian and (self.scale is not None or self.noise == "varying"):
+        is_refused = self.noise == "varying" and not self.family_class.noise_may_vary
+        if is_refused or (self.scale is not None and not self.is_gaussian):
             raise ValueError(
                 f"With family={self.family!r} the noise follows the mean: leave out scale and noise."
             )
@@ -139,6 +148,10 @@ class Options:
         return self.family in ("auto", "gaussian")
 
     @property
+    def family_class(self) -> type[Family]:
+        return FAMILIES["gaussian" if self.is_gaussian else self.family]
+
+    @property
     def constant(self) -> Any:
         """The loss's: a float, unless it is traced."""
         if self.tuning is None:
@@ -149,13 +162,14 @@ class Options:
         def number(value: Any, dtype: Any = dtype) -> Any:
             return value.astype(dtype) if is_traced(value) else np.array(value, dtype)[()]
 
-        tested = self.noise == "auto" and self.loss != "squared" and self.scale is None and self.is_gaussian
+        family, loss = self.family_class, LOSSES[self.loss](self.constant)
+        tested = self.noise == "auto" and loss.is_robust and self.scale is None and family.noise_may_vary
         steps = self.max_iter if is_traced(self.max_iter) else min(self.max_iter, 2**30)
         return Controls(
             scale=None if self.scale is None else number(self.scale),
             noise=np.asarray(not tested) if tested or self.noise == "varying" else None,
             tuning=number(self.constant),
-            stiffness=number(LOSSES[self.loss](self.constant).mean_curvature() if self.is_gaussian else 1),
+            mean_curvature=number(family.mean_curvature(loss)),
             tol=number(self.tol),
             max_iter=number(steps, np.int32),
             most_functions=number(0),
@@ -172,7 +186,7 @@ class Options:
         if len(kinds) != width:
             raise ValueError(f"terms has {len(kinds)} kinds, but x has {width} columns.")
         for kind in kinds:
-            check_choice("Each of terms", kind, KINDS)
+            check_kind("Each of terms", kind)
         return Design.plain([f"x{j}" for j in range(width)], kinds)
 
     @staticmethod

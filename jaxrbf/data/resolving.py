@@ -10,18 +10,19 @@ import pandas as pd
 
 from jaxrbf.data.calendar import PERIODS, Calendar
 from jaxrbf.data.columns import Column, as_frame, find_columns, headers
-from jaxrbf.data.design import LABELLED, Design, Part
-from jaxrbf.data.formula import Atom, Formula, Term, parse_formula
+from jaxrbf.data.design import Design, Part
+from jaxrbf.data.formula import Atom, Formula, WrittenTerm, parse_formula
 from jaxrbf.data.tables import UNNAMED
+from jaxrbf.smooth.terms import KINDS
 
-Terms = list[tuple[Atom, ...]]
+TermAtoms = list[tuple[Atom, ...]]
 
 
 class Selection(NamedTuple):
     covariates: pd.DataFrame
     response: pd.Series
     transform: str  # of the response
-    terms: Terms
+    terms: TermAtoms
 
     @property
     def kinds(self) -> dict[str, str] | None:
@@ -56,21 +57,21 @@ def select(text: str, data: Any, reserved: Collection[Any] = ()) -> Selection:
     return Selection(frame[used], frame[label], response.transform, terms)
 
 
-def columns_of(terms: Terms, labels: Sequence[Any]) -> list[Any]:
+def columns_of(terms: TermAtoms, labels: Sequence[Any]) -> list[Any]:
     """The labels of the columns that the terms use."""
     return find_columns(list(dict.fromkeys(atom.name for term in terms for atom in term)), labels)
 
 
-def resolve(formula: Formula, labels: Sequence[Any], reserved: Collection[Any] = ()) -> Terms:
-    """Under the table's own names, each term once, and each side as the term that it refers to."""
+def resolve(formula: Formula, labels: Sequence[Any], reserved: Collection[Any] = ()) -> TermAtoms:
+    """Under the table's names, each term once, and each side as the term that it refers to."""
     named = [atom.name for term in (*formula.terms, *formula.removed) for atom in term.atoms]
     true = dict(zip(named, map(str, find_columns(named, labels)), strict=True))
     wanted, removed = (
         [
-            Term(tuple(atom._replace(name=true[atom.name]) for atom in atoms), implied)
-            for atoms, implied in own
+            WrittenTerm(tuple(atom._replace(name=true[atom.name]) for atom in atoms), implied)
+            for atoms, implied in written
         ]
-        for own in (formula.terms, formula.removed)
+        for written in (formula.terms, formula.removed)
     )
     declared = [
         atom for term in sorted(wanted, key=lambda t: (len(t.atoms), t.implied)) for atom in term.atoms
@@ -78,14 +79,14 @@ def resolve(formula: Formula, labels: Sequence[Any], reserved: Collection[Any] =
 
     def meant(atom: Atom) -> Atom:
         """A column that stands alone in an interaction has the kind that it has elsewhere."""
-        if atom.kind or Term((atom,)) in wanted:
+        if atom.kind or WrittenTerm((atom,)) in wanted:
             return atom
         same = [
-            own
-            for own in declared
-            if own._replace(kind="", second=own.period) == atom and own.kind != "offset"
+            other
+            for other in declared
+            if other._replace(kind="", second=other.period) == atom and other.kind != "offset"
         ]
-        return min(same, key=lambda own: not own.kind, default=atom)
+        return min(same, key=lambda other: not other.kind, default=atom)
 
     found: dict[frozenset, tuple[Atom, ...]] = {}
     stated = set()
@@ -102,13 +103,13 @@ def resolve(formula: Formula, labels: Sequence[Any], reserved: Collection[Any] =
     terms = list(found.values())
     if formula.others:
         terms = _with_others(terms, labels, reserved)
-    terms = [term for term in terms if not any(_removes(own.atoms, term) for own in removed)]
+    terms = [term for term in terms if not any(_removes(one.atoms, term) for one in removed)]
     if not terms:
         raise ValueError("The formula leaves no covariate.")
     return terms
 
 
-def design_of(terms: Terms, column_of: Callable[[Atom], tuple[int, Column]], width: int = 0) -> Design:
+def design_of(terms: TermAtoms, column_of: Callable[[Atom], tuple[int, Column]], width: int = 0) -> Design:
     """`column_of` gives an atom's covariate and its place, among `width` or else as many as are used."""
     mains = [term for term in terms if len(term) == 1]
     hidden = list(dict.fromkeys((atom,) for term in terms for atom in term if (atom,) not in mains))
@@ -124,12 +125,14 @@ def design_of(terms: Terms, column_of: Callable[[Atom], tuple[int, Column]], wid
         places, columns = zip(*map(column_of, term), strict=True)
         name, atom = ":".join(names[atom] for atom in term), term[0]
         if len(term) == 2:
-            parts.append(Part(name, "interaction", places, sides=tuple(every.index((own,)) for own in term)))
+            parts.append(
+                Part(name, "interaction", places, sides=tuple(every.index((side,)) for side in term))
+            )
             continue
         period, calendar = _cycle(atom, columns[0])
-        kind, levels = atom.kind or ("factor" if columns[0].levels else "smooth"), atom.kind in LABELLED
-        own = atom.transform, period, calendar, (), term in hidden, int(atom.second) if levels else 0
-        parts.append(Part(name, kind, places, *own))
+        kind = atom.kind or ("factor" if columns[0].levels else "smooth")
+        levels = int(atom.second) if KINDS[kind].has_levels else 0
+        parts.append(Part(name, kind, places, atom.transform, period, calendar, (), term in hidden, levels))
     if repeated := [name for name, count in Counter(part.name for part in parts).items() if count > 1]:
         raise ValueError(f"Two terms would be called {repeated[0]!r}: rename the column.")
     return Design(tuple(parts), width or 1 + max(max(part.columns) for part in parts))
@@ -152,10 +155,12 @@ def _removes(removed: tuple[Atom, ...], term: tuple[Atom, ...]) -> bool:
     def matches(one: Atom, other: Atom) -> bool:
         return one == Atom(other.name) or _identity(one) == _identity(other)
 
-    return len(removed) == len(term) and any(all(map(matches, removed, own)) for own in (term, term[::-1]))
+    return len(removed) == len(term) and any(
+        all(map(matches, removed, order)) for order in (term, term[::-1])
+    )
 
 
-def _with_others(terms: Terms, labels: Sequence[Any], reserved: Collection[Any]) -> Terms:
+def _with_others(terms: TermAtoms, labels: Sequence[Any], reserved: Collection[Any]) -> TermAtoms:
     """In the table's order, with the interactions last."""
     sides = {atom.name: atom for term in terms for atom in term}
     mains = {term[0].name for term in terms if len(term) == 1}

@@ -19,13 +19,14 @@ from jaxrbf.data.columns import (
     refuse_infinite,
     to_numbers,
 )
-from jaxrbf.data.design import LABELLED, Design
+from jaxrbf.data.design import Design
 from jaxrbf.data.formula import Atom, Formula, parse_formula
-from jaxrbf.data.options import KINDS, check_choice
-from jaxrbf.data.resolving import Terms, columns_of, design_of, resolve
+from jaxrbf.data.options import check_kind
+from jaxrbf.data.resolving import TermAtoms, columns_of, design_of, resolve
 from jaxrbf.data.responses import are_counts, as_two_values, check_response
 from jaxrbf.data.transforms import TRANSFORMS
 from jaxrbf.runtime.memory import available_memory
+from jaxrbf.smooth.terms import KINDS
 
 _FOLD = 256
 _COPIES = 5  # of x and y, at the peak of a fit
@@ -35,7 +36,7 @@ _READINGS = ("smooth", "linear", "factor")  # a column's own kinds
 
 
 @dataclass(frozen=True)
-class Sample:
+class CheckedData:
     """The rows that a fit uses: complete, and of positive weight. `x` may be the caller's own array."""
 
     response: str
@@ -58,7 +59,7 @@ class Sample:
     @property
     def constant(self) -> list[int]:
         """The covariates that have one value. Such an offset is still added."""
-        fitted = {j for part in self.design.parts if part.kind != "offset" for j in part.columns}
+        fitted = {j for part in self.design.parts if not part.traits.is_offset for j in part.columns}
         return [j for j in sorted(fitted) if self.limits[0, j] == self.limits[1, j]]
 
 
@@ -82,7 +83,7 @@ def read_sample(
     prob: Any,
     family: str = "gaussian",
     dtype: str = "float64",
-) -> Sample:
+) -> CheckedData:
     formula = parse_formula(terms, needs_response=False) if isinstance(terms, str) else None
     transform = formula.transform if formula else ""
     features, columns, x, labels, design = _read_covariates(X, formula or terms, dtype)
@@ -101,7 +102,7 @@ def read_sample(
         if not count.any():
             raise ValueError("Every sample weight is zero, so there is no row to fit.")
         unusable["weight 0"] = count == 0
-    if family != "gaussian" and any(p.kind == "offset" and p.transform in _LOGS for p in design.parts):
+    if family != "gaussian" and any(p.traits.is_offset and p.transform in _LOGS for p in design.parts):
         usable = ~np.logical_or.reduce(list(unusable.values()))
         if family == "auto" and (outcomes or pd.api.types.infer_dtype(np.ravel(given)) == "boolean"):
             family = "binomial"
@@ -136,7 +137,7 @@ def read_sample(
     if family != "gaussian":
         check_response(family, y, count, response, labels)
     rows = x, observed, y, count, prob, labels
-    return Sample(
+    return CheckedData(
         response,
         transform,
         family,
@@ -213,17 +214,18 @@ def _check_memory(rows: int, terms: int, dtype: str) -> None:
         )
 
 
-def _read_terms(frame: pd.DataFrame, terms: Terms) -> tuple[list[Column], np.ndarray, pd.Index, Design]:
+def _read_terms(frame: pd.DataFrame, terms: TermAtoms) -> tuple[list[Column], np.ndarray, pd.Index, Design]:
     """A column that is both a number and a factor is read twice."""
     names = list(map(str, frame.columns))
     read: dict[tuple[str, bool], tuple[Column, np.ndarray]] = {}
     keys = {}
     for atom in dict.fromkeys(atom for term in terms for atom in term):
+        traits = KINDS[atom.kind or "smooth"]
         numeric = "linear" if atom.kind == "linear" else "smooth"
-        kind = "factor" if atom.kind in LABELLED else numeric if atom != Atom(atom.name) else None
+        kind = "factor" if traits.has_levels else numeric if atom != Atom(atom.name) else None
         column, numbers = read_column(frame.iloc[:, names.index(atom.name)], kind)
         key = keys[atom] = atom.name, column.kind == "factor"
-        admits_new = atom.kind == "random" and (key not in read or read[key][0].admits_new)
+        admits_new = traits.is_random and (key not in read or read[key][0].admits_new)
         read[key] = replace(column, admits_new=admits_new), numbers
     columns, order = [column for column, _ in read.values()], list(read)
     design = design_of(terms, lambda atom: (order.index(keys[atom]), read[keys[atom]][0]))
@@ -357,7 +359,7 @@ def read_kinds(terms: Any, names: list[str]) -> dict[str, str]:
             f"{{'a': 'linear'}}, not {terms!r}."
         )
     for kind in terms.values():
-        check_choice("Each kind in terms", kind, KINDS)
+        check_kind("Each kind in terms", kind)
     return {names[j]: kind for j, kind in by_term("terms", terms, names).items()}
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxrbf.data.sizes import FEW_LEVELS
 from jaxrbf.plots.canvas import CURVE, jittered, legend, points, to_edges
 from jaxrbf.plots.terms import AdditiveFit, draw_along, positions, row_positions, term_panels
 from jaxrbf.plots.ticks import literal
 from jaxrbf.robust.outliers import CUTOFF
+from jaxrbf.smooth.terms.factor import FEW_LEVELS
 
 _HEIGHT = 1.5 * CUTOFF  # of a panel at most, in its greatest scale
 

@@ -11,9 +11,10 @@ from matplotlib.figure import Figure
 
 from jaxrbf.data.columns import Column
 from jaxrbf.data.design import Part
-from jaxrbf.data.sizes import FEW_LEVELS
 from jaxrbf.plots.canvas import panels
 from jaxrbf.plots.ticks import LEVELS_PER_PANEL, cycle_ticks, label_axis
+from jaxrbf.smooth.families import FAMILIES
+from jaxrbf.smooth.terms.factor import FEW_LEVELS
 
 
 class AdditiveFit(Protocol):
@@ -40,13 +41,13 @@ class AdditiveFit(Protocol):
 
 def is_ranked(model: AdditiveFit, term: Part) -> bool:
     """Its levels are drawn in the order of their effects."""
-    return term.kind == "random" or (
+    return term.traits.is_random or (
         not term.sides and len(model.columns_[term.columns[0]].levels) > FEW_LEVELS
     )
 
 
 def term_panels(model: AdditiveFit, terms: Sequence[Part], ranked: bool) -> tuple[Figure, list[Axes]]:
-    """A factor with many levels gets a wider panel. Interactions and `ranked` levels label their own."""
+    """A factor with many levels gets a wider panel. Interactions and `ranked` levels label theirs."""
     columns = [
         None if term.sides or (ranked and is_ranked(model, term)) else model.columns_[term.columns[0]]
         for term in terms
@@ -83,10 +84,10 @@ def partial_residuals(model: AdditiveFit, terms: list[int], response: bool) -> n
     effect = model.components_[:, terms].sum(axis=1)
     if not response:
         return effect + model.link_residuals_
-    if model.family_ == "gaussian":
+    if not (link := FAMILIES[model.family_].link_name):
         return model.inverse_link(model.intercept_ + effect + model.link_residuals_)
     mean, rows = model.inverse_link(model.intercept_ + effect), model.residual_table()
-    if model.family_ == "binomial":
+    if link != "log":
         return rows["observed"].to_numpy()
     return mean * (rows["observed"] / np.maximum(rows["fitted"], 1e-300)).to_numpy()
 

@@ -16,6 +16,8 @@ from jaxrbf.robust.losses import Loss
 from jaxrbf.runtime.implicit import with_derivative
 from jaxrbf.runtime.in_jax import take
 from jaxrbf.runtime.unfinished import cond
+from jaxrbf.smooth.families.gaussian import Gaussian
+from jaxrbf.smooth.working import Noise
 
 
 def local_fits(windows: Windows, coefficients: Float[Array, "powers knots"], filled: Array) -> Local:
@@ -39,8 +41,8 @@ class LocalCurves(NamedTuple):
     median_start: tuple[()] | None  # not None if some term starts from medians, which are slow to compile
 
     @property
-    def family(self) -> None:
-        return None
+    def family(self) -> Gaussian:
+        return Gaussian(polynomials.stages(self.tunings)[-1])
 
     def components(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
         """The centred curves at x; NaN where a window holds no row."""
@@ -52,8 +54,8 @@ class LocalCurves(NamedTuple):
             jnp.isnan(fits.value), jnp.nan, self.scale * (only_once(values) - self.centring[:, None])
         ).T
 
-    def row_scales(self, x: Float[Array, "points terms"], scale: Array) -> Float[Array, "points"]:
-        return jnp.full(len(x), scale)
+    def noise(self, x: Float[Array, "points terms"], scale: Array) -> Noise:
+        return Noise.constant(scale, jnp.asarray(x[:, 0], scale.dtype))
 
     def _stepped(self, fits: Local, points: Float[Array, "terms points"]) -> Float[Array, "terms points"]:
         loss, weight = polynomials.stages(self.tunings)[-1], self.copies / self.prob

@@ -15,6 +15,7 @@ from jaxrbf.rbf.held_out import held_out
 from jaxrbf.runtime.backends import is_traced
 from jaxrbf.runtime.compiled import compiled
 from jaxrbf.runtime.mapping import on_cpu
+from jaxrbf.smooth.working import Noise
 
 _HELD_OUT_KNOTS = 128  # of all terms together, which cost next to nothing
 _BLOCKS = (256, 4096, 65536)  # the only numbers of points for which anything is compiled
@@ -66,5 +67,5 @@ class HostCurves:
             ]
         return np.concatenate([x[:0], *parts], dtype=np.float64)[: len(x)]
 
-    def row_scales(self, x: np.ndarray, scale: float) -> np.ndarray:
-        return np.full(len(x), scale)
+    def noise(self, x: np.ndarray, scale: float) -> Noise:
+        return Noise.constant(scale, x[:, 0].astype(float))

@@ -28,7 +28,7 @@ MAX_ROWS = 50_000
 _BLOCK_VALUES = 2**15  # in the blocks of all the folds that a CPU takes side by side
 
 
-class _Units(NamedTuple):
+class _FoldUnits(NamedTuple):
     """The sweeps work on (y - origin) / scale."""
 
     origin: Array
@@ -104,7 +104,7 @@ def refit(
 
     together = min(_BLOCK_VALUES // math.prod(block_shape(len(rows.y))), 8)
 
-    def one(fold: tuple[Array, _Units]) -> Refits:
+    def one(fold: tuple[Array, _FoldUnits]) -> Refits:
         count, units = fold
         fit = _backfit(rows._replace(count=count), windows, units, bandwidth, controls, settings)
         return Refits(fit.fitted, fit.converged)
@@ -128,21 +128,21 @@ def _windows(rows: Rows, bandwidth: Array, settings: Settings) -> Windows:
 
 def _units(
     rows: Rows, counts: Float[Array, "folds rows"], bandwidth: Array, controls: Controls, settings: Settings
-) -> _Units:
+) -> _FoldUnits:
     """The scale is the MAD about local medians: a step function of the bandwidths, with derivative 0."""
     counts = lax.stop_gradient(counts)
     origin = lax.stop_gradient(jax.vmap(median, (None, 0))(rows.y, counts))
     if settings.loss == "squared":  # any unit gives the same fit
         distance = jnp.where(counts > 0, jnp.abs(rows.y - origin[:, None]), 0)
-        return _Units(origin, lax.stop_gradient(distance.max(axis=1)))
+        return _FoldUnits(origin, lax.stop_gradient(distance.max(axis=1)))
     if controls.scale is not None:
-        return _Units(origin, jnp.full_like(origin, controls.scale))
+        return _FoldUnits(origin, jnp.full_like(origin, controls.scale))
     local = box_medians(lax.stop_gradient(rows.x), rows.y, counts, lax.stop_gradient(bandwidth))
-    return _Units(origin, jax.vmap(mad)(rows.y - local, counts))
+    return _FoldUnits(origin, jax.vmap(mad)(rows.y - local, counts))
 
 
 def _backfit(
-    rows: Rows, windows: Windows, units: _Units, bandwidth: Array, controls: Controls, settings: Settings
+    rows: Rows, windows: Windows, units: _FoldUnits, bandwidth: Array, controls: Controls, settings: Settings
 ) -> _Backfit:
     has_scale = units.scale > 0
     response = has_scale * polynomials.in_scales(rows.y - units.origin, jnp.where(has_scale, units.scale, 1))

@@ -8,11 +8,11 @@ import numpy as np
 BREAKDOWN_TUNING = 1.5476  # Tukey's constant for which mean rho = 1/2 at the standard normal
 
 
-class _Constant(NamedTuple):
+class _Tuned(NamedTuple):
     tuning: Any
 
 
-class Loss(_Constant):
+class Loss(_Tuned):
     """A loss with its tuning constant. It is a pytree, so that a change of the constant compiles nothing."""
 
     efficient: ClassVar[float]  # the constant that gives 95% efficiency at the normal

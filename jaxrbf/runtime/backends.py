@@ -52,9 +52,9 @@ def leafwise(function: Callable[..., Any], *records: Any) -> Any:
     if not isinstance(first, tuple):
         return None if first is None else function(*records)
     parts = zip(*records, strict=True)
-    leaves = [function(*own) if isinstance(own[0], _NUMPYS) else leafwise(function, *own) for own in parts]
+    leaves = [function(*of) if isinstance(of[0], _NUMPYS) else leafwise(function, *of) for of in parts]
     return tuple.__new__(type(first), leaves)
 
 
 def in_float64(values: Array) -> np.ndarray:
-    return np.asarray(values, np.float64 if values.dtype.kind == "f" else None)
+    return np.asarray(values, np.float64 if np.result_type(values).kind == "f" else None)

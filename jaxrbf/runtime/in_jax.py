@@ -30,6 +30,8 @@ _SHORT = 8192  # for fewer values, the form with the fewest kernels is best: eac
 
 
 def cond(condition: Array, costly: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    if isinstance(condition, bool | np.bool_):  # known while tracing, so only one side is compiled
+        return costly() if condition else otherwise()
     if _in_rule.get():
         return jax.tree.map(partial(jnp.where, condition), costly(), otherwise())
     return unfinished.cond(condition, costly, otherwise)
@@ -50,7 +52,7 @@ def repeat(step: Callable[[Any], Any], state: Any, times: int) -> Any:
     return lax.fori_loop(0, times, lambda _, now: step(now), state)
 
 
-class Parts:
+class MappedParts:
     def __init__(self, make: Callable[[Callable], Array], rows: int, width: int) -> None:
         self._make, self._rows = make, rows
         self._kept = make(_whole) if rows <= _SHORT else None
@@ -68,12 +70,15 @@ class Parts:
     def _each(self, function: Callable[..., Any]) -> Any:
         rows, blocks = self._rows, -(-self._rows // _SHORT)
 
-        def of_block(own: Array) -> Any:
-            pick = partial(take, index=jnp.minimum(own, rows - 1))
-            return function(self._make(pick), pick, own < rows)
+        def of_block(block: Array) -> Any:
+            pick = partial(take, index=jnp.minimum(block, rows - 1))
+            return function(self._make(pick), pick, block < rows)
 
         index = jnp.arange(rows + -rows % blocks).reshape(blocks, -1)
         return each(jax.checkpoint(of_block), index, elsewhere=-(-blocks // _GROUPS))
+
+
+in_parts = MappedParts
 
 
 def _whole(values: Array) -> Array:
@@ -132,7 +137,7 @@ def in_one_pass(arrays: Sequence[Array], axis: int) -> tuple[Array, ...]:
 
 @sums.defjvp
 def _(columns: tuple, changes: tuple) -> tuple[Any, Any]:
-    """JAX's own rule fails where only some of the columns vary."""
+    """JAX's block rule fails where only some of the columns vary."""
     return tuple(column.sum() for column in columns), tuple(change.sum() for change in changes)
 
 
@@ -161,7 +166,7 @@ def take(values: Array, index: Array) -> Array:
 
 
 def bin_sums(index: Array, columns: Sequence[Array], bins: int) -> Array:
-    """An accelerator deals many rows to lanes with bins of their own, so that few additions collide."""
+    """An accelerator deals many rows to lanes with bins of their block, so that few additions collide."""
     rows = index.shape[-1]
 
     def added(lanes: int, values: Array, *more: int) -> Array:
@@ -227,8 +232,8 @@ def solve(matrices: Array, sides: Array) -> Array:
 
 
 def inverse(matrix: Array) -> Array:
-    def invert(own: Array) -> Array:
-        root = lax.linalg.triangular_solve(_factor(own), jnp.eye(len(own), dtype=own.dtype), lower=True)
+    def invert(one: Array) -> Array:
+        root = lax.linalg.triangular_solve(_factor(one), jnp.eye(len(one), dtype=one.dtype), lower=True)
         return root.T @ root
 
     return general_inverse(matrix, invert)

@@ -16,7 +16,7 @@ INDEX = np.intp
 digamma = special.digamma
 
 _BUCKETS = 4096
-_PART_VALUES, _PART_ROWS, _KEPT_VALUES, _ABREAST = 2**19, 2048, 2**24, 8
+_PART_VALUES, _PART_ROWS, _KEPT_VALUES, _BATCH_SIZE = 2**19, 2048, 2**24, 8
 
 
 def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
@@ -50,7 +50,7 @@ def repeat(step: Callable[[Any], Any], state: Any, times: int) -> Any:
     return state
 
 
-class Parts:
+class KeptParts:
     """A matrix with `width` values for each of many rows, made by `make(pick)` a part of the rows at a time.
 
     `pick` takes those rows from the last axis of an array. A function of a part gets its matrix, `pick`, and
@@ -65,9 +65,9 @@ class Parts:
 
     def total(self, function: Callable[..., tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
         sums: tuple[np.ndarray, ...] = ()
-        for start in range(0, len(self._parts), _ABREAST):
-            for own in self._each(function, self._parts[start : start + _ABREAST]):
-                sums = tuple(map(np.add, sums, own)) if sums else own
+        for start in range(0, len(self._parts), _BATCH_SIZE):
+            for more in self._each(function, self._parts[start : start + _BATCH_SIZE]):
+                sums = tuple(map(np.add, sums, more)) if sums else more
         return sums
 
     def joined(self, function: Callable[..., np.ndarray]) -> np.ndarray:
@@ -75,9 +75,14 @@ class Parts:
         return np.concatenate(self._each(function, self._parts))
 
     def _each(self, function: Callable[..., Any], parts: Sequence[tuple[Callable, Any]]) -> list[Any]:
-        return in_threads(
-            lambda own: function(self._make(own[0]) if own[1] is None else own[1], own[0], True), parts
-        )
+        def of_part(part: tuple[Callable, Any]) -> Any:
+            pick, kept = part
+            return function(self._make(pick) if kept is None else kept, pick, True)
+
+        return in_threads(of_part, parts)
+
+
+in_parts = KeptParts
 
 
 def with_line(values: np.ndarray, index: Any, line: Any) -> np.ndarray:
@@ -113,9 +118,9 @@ def sums(*columns: np.ndarray) -> tuple[Any, ...]:
 def count_up_to(ordered: np.ndarray, x: np.ndarray) -> np.ndarray:
     """For each x, how many values in the same row of `ordered` are no greater."""
     counts = np.empty(x.shape, np.intp)
-    for row, own in enumerate(ordered):
-        searched = x.shape[1] < _BUCKETS // 2 or not 1 < len(own) <= _BUCKETS
-        counts[row] = own.searchsorted(x[row], "right") if searched else _looked_up(own, x[row])
+    for row, edges in enumerate(ordered):
+        searched = x.shape[1] < _BUCKETS // 2 or not 1 < len(edges) <= _BUCKETS
+        counts[row] = edges.searchsorted(x[row], "right") if searched else _looked_up(edges, x[row])
     return counts
 
 
@@ -139,10 +144,10 @@ def take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
 def bin_sums(index: np.ndarray, columns: Sequence[np.ndarray], bins: int) -> np.ndarray:
     """Columns x bins. Each column has the shape of `index`, or of its last axis."""
     flat, sums, spread = index.ravel(), np.empty((len(columns), bins)), np.empty(index.shape)
-    for own, values in zip(sums, columns, strict=True):
+    for binned, values in zip(sums, columns, strict=True):
         if values.ndim < index.ndim:
             spread[:], values = values, spread
-        own[:] = np.bincount(flat, values.ravel(), bins)
+        binned[:] = np.bincount(flat, values.ravel(), bins)
     return sums
 
 

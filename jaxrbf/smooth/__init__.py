@@ -1,1 +1,1 @@
-"""The default method: one penalised system under a robust loss. docs/method.md has its equations."""
+"""The default method: one penalised system under a robust loss. Begin at fit.py, beside docs/method.md."""

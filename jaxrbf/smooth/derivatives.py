@@ -3,39 +3,35 @@
 from operator import add
 
 from jaxrbf.problem import Controls
-from jaxrbf.runtime.backends import backend, leafwise
-from jaxrbf.smooth.descent import State
-from jaxrbf.smooth.equations import Equations, Point, newton, row_sums
-from jaxrbf.smooth.sample import Sample
+from jaxrbf.runtime.backends import Array, backend, leafwise
+from jaxrbf.smooth.equations import Equations, blocks_of
+from jaxrbf.smooth.newton import direction, factor, noise_inverse
+from jaxrbf.smooth.rows import PlacedSample
+from jaxrbf.smooth.state import Fitting, State, Unknowns
 from jaxrbf.smooth.terms import Terms
-from jaxrbf.smooth.terms.term import Shape
-from jaxrbf.smooth.weighing import Tables, weigh
+from jaxrbf.smooth.working import Estimate
 
 
 def differentiable(
-    state: State, sample: Sample, shape: Shape, controls: Controls, terms: Terms, loss: str
-) -> Tables:
-    """`state.fit` again, as a function of the rest. What is discrete in the plan is held. It needs JAX."""
+    state: State, sample: PlacedSample, controls: Controls, span: Array | None, terms: Terms
+) -> Estimate:
+    """`state.estimate` again, as a function of the rest. The loop's choices are held. It needs JAX."""
     from jaxrbf.runtime.implicit import differentiable_fixed_point
 
-    plan = state.round.equations.plan
-    tuning = backend(plan.tuning).xp.where(plan.tuning == controls.tuning, controls.tuning, plan.tuning)
-    plan = plan._replace(shape=shape, tuning=tuning)
+    constant, fitting = backend(state.gain).constant, Fitting(sample, terms, controls, span)
+    sample, held = sample.under(state.smoothness.warp), constant(state)
+    smoothness = held.smoothness if span is None else terms.given(span)
+    df = terms.df(sample.axes, smoothness, sample.density)
+    state = held._replace(smoothness=smoothness, df=df, family=fitting.family(held))
+    equations = Equations(fitting, sample, state, blocks_of(fitting, sample, state))
 
-    def tables(point: Point) -> Tables:
-        fit = equations.tables(point)
-        return fit._replace(
-            family=fit.family and fit.family._replace(moments=fit.family.tabulated(loss, fit.tuning))
-        )
+    # Any approximate inverses give the same fixed point, so they need no derivative.
+    alone = constant(sample._replace(batches=[]))
+    system = factor(alone.weighed(held.estimate), constant(equations.blocks), is_near=True).inverse
+    of_noise = constant(noise_inverse(equations))
 
-    def update(point: Point) -> Point:
-        fit = tables(point)
-        sums = row_sums(sample, weigh(sample.pilot, fit, loss), fit, loss, plan, testing=False)
-        return leafwise(
-            add,
-            point,
-            newton(state.round.solvers, equations.gradient(point, sums, controls, loss), roughly=True),
-        )
+    def update(unknowns: Unknowns) -> Unknowns:
+        gradient = equations.gradient(unknowns, sample.weighed(equations.estimate(unknowns)))
+        return leafwise(add, unknowns, direction(system, of_noise, gradient, roughly=True))
 
-    equations = Equations.of(sample, terms, plan, controls)
-    return tables(differentiable_fixed_point(update, state.point))
+    return equations.estimate(differentiable_fixed_point(update, held.unknowns))

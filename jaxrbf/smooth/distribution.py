@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxrbf.runtime.backends import Array, backend
-from jaxrbf.smooth.tables import pick
+from jaxrbf.smooth.algebra.interpolation import pick
 
 QUANTILES = 24
 _LEVELS = (np.arange(QUANTILES) + 0.4987) / QUANTILES  # never exactly between two rows
@@ -34,8 +34,8 @@ class Distribution(NamedTuple):
         low, high = self.long & (self.count_before <= few), self.long & (after <= few)
         least = xp.where(low, self.gap_end, self.least).max(axis=1, keepdims=True)
         greatest = xp.where(high, self.gap_start, self.greatest).min(axis=1, keepdims=True)
-        stranded = (low * self.count_before).max(axis=1) + (high * after).max(axis=1)
-        return self._replace(least=least, greatest=greatest), stranded
+        isolated = (low * self.count_before).max(axis=1) + (high * after).max(axis=1)
+        return self._replace(least=least, greatest=greatest), isolated
 
 
 def describe(values: Float[Array, "columns rows"], count: Float[Array, "rows"]) -> Distribution:

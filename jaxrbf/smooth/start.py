@@ -7,14 +7,16 @@ from jaxtyping import Float, Int
 
 from jaxrbf.robust.losses import BREAKDOWN_TUNING, Tukey
 from jaxrbf.runtime.backends import Array, backend
-from jaxrbf.smooth.joint import Joint, with_constant
-from jaxrbf.smooth.sample import Sample, under
-from jaxrbf.smooth.system import penalised_gram
+from jaxrbf.smooth.algebra.blocks import Blocks
+from jaxrbf.smooth.algebra.system import with_penalty
+from jaxrbf.smooth.families.family import Family
+from jaxrbf.smooth.rows import PlacedSample
 from jaxrbf.smooth.terms import Terms
 
-_LEVELS = (0.5, 0.25, 0.75)
+_QUANTILES = (0.5, 0.25, 0.75)
 _CONVEX_STEPS, _STEPS = 5, 9
 _ROUNDED = 0.2  # scales, within which the quantiles' loss is a parabola
+_S_LOSS = Tukey(BREAKDOWN_TUNING)
 
 
 class _Starts(NamedTuple):
@@ -23,61 +25,63 @@ class _Starts(NamedTuple):
     scale: Float[Array, "starts 1"]
 
 
-def start(sample: Sample, terms: Terms, robust: bool) -> tuple[Array, tuple[Array, ...], Float[Array, ""]]:
-    """The curves under each term's last warp, the grids and the scale. Large grids stay at 0.
+def start(sample: PlacedSample, terms: Terms, family: Family) -> tuple[tuple[Array, ...], Float[Array, ""]]:
+    """Each block's table, with the curves under their last warp, and the scale. Large blocks stay at 0.
 
-    Under a family it fits the links that the rows suggest. Single labels suggest none.
+    It fits the links that the rows suggest. Single labels suggest none, and start from a constant.
     """
-    ops, family = backend(sample.count), sample.response.family
-    if family is None:
-        return _fitted(sample, terms, robust)
-    flat = 0 * sample.density[:, 0], tuple(grid.values for grid in sample.grids), family.least
-    return ops.cond(~family.binary, lambda: _fitted(sample, terms, robust), lambda: flat)
+    ops, sample = backend(sample.count), sample.under(np.full(len(terms), sample.density.shape[1] - 1))
+    flat = 0 * sample.density, *(table.values for table in sample.tables)
+    return ops.cond(
+        ~family.is_labels, lambda: _fitted(sample, terms, family, flat), lambda: (flat, family.least)
+    )
 
 
-def stiff_terms(sample: Sample, terms: Terms, warp: int, grids: list[int]) -> Joint:
-    """A few functions for each curve under this warp, and for each of these grids."""
-    axes, density = under((sample.axes, sample.density), np.full(len(terms), warp))
-    constant = (axes.distinct < 2) & np.array([term.pivots for term in terms])
-    varying = (len(terms) - constant.sum()).clip(1).astype(density.dtype)
-    basis = terms.basis(lambda term, *own: term.stiff(*own, sample.count, varying), axes, density)
-    patches = (terms.gridded[k][1].patch(sample.grids[k].mass, sample.total, stiff=True) for k in grids)
-    return Joint(with_constant(basis), tuple(patches))
+def stiff_blocks(sample: PlacedSample, terms: Terms, others: list[int]) -> Blocks:
+    """A few functions for each curve, and for each of these blocks among those after the first."""
+    constant = (sample.axes.distinct < 2) & np.array([term.pivots for term in terms])
+    varying = (len(terms) - constant.sum()).clip(1).astype(sample.density.dtype)
+    basis = terms.basis(
+        lambda term, *parts: term.stiff(*parts, sample.count, varying), sample.axes, sample.density
+    )
+    blocks = (terms.standalone[k][1].block(sample.tables[k].mass, sample.total, stiff=True) for k in others)
+    return Blocks(basis.with_constant(), tuple(blocks))
 
 
-def _fitted(sample: Sample, terms: Terms, robust: bool) -> tuple[Array, tuple[Array, ...], Float[Array, ""]]:
-    ops, block = backend(sample.count), sample.pilot
-    xp, dtype = ops.xp, block.y.dtype
-    grids = [grid.values for grid in sample.grids]
-    starters = [k for k, (_, term) in enumerate(terms.gridded) if term.starts]
-    joint = stiff_terms(sample, terms, -1, starters)
-    joint = joint._replace(basis=joint.basis.in_use())
-    design, ridge = joint.design(block.under(-1), tuple(block.cells[k] for k in starters)), joint.penalty
-    mass = block.mass / block.mass.sum()
-    informative = mass * (block.y != sample.response.tied)
-    informative = informative / informative.sum()
-    levels = xp.asarray(_LEVELS if robust else _LEVELS[:1], dtype)[:, None]
-    spent = ((ridge < 1) & design.any(axis=1)).sum().astype(dtype) / sample.count
-    share = (1 - xp.minimum(spent, 0.9)) / 2
+def _fitted(
+    sample: PlacedSample, terms: Terms, family: Family, flat: tuple[Array, ...]
+) -> tuple[tuple, Array]:
+    ops, batch, is_robust = backend(sample.count), sample.subsample, family.loss.is_robust
+    xp, dtype = ops.xp, batch.y.dtype
+    others = [k for k, (_, term) in enumerate(terms.standalone) if term.starts]
+    blocks, used = stiff_blocks(sample, terms, others), [0, *(k + 1 for k in others)]
+    blocks = blocks._replace(basis=blocks.basis.in_use())
+    design, ridge = blocks.design(tuple(batch.places[k] for k in used)), blocks.penalty
+    informative = batch.mass * family.tells_scale(batch)
+    mass, informative = batch.mass / batch.mass.sum(), informative / informative.sum()
+    quantiles = xp.asarray(_QUANTILES if is_robust else _QUANTILES[:1], dtype)[:, None]
+    df_per_row = ((ridge < 1) & design.any(axis=1)).sum().astype(dtype) / sample.count
+    wanted_loss = (1 - xp.minimum(df_per_row, 0.9)) / 2
 
     def step(now: _Starts) -> _Starts:
-        residual, convex = block.y - now.coefficients @ design, now.steps < _CONVEX_STEPS
-        mean_loss = Tukey(BREAKDOWN_TUNING).rho(residual / now.scale) @ informative
-        scale = xp.maximum(now.scale * (mean_loss[:, None] / share).clip(0.1, 4), sample.response.least_scale)
+        residual = batch.y - now.coefficients @ design
+        mean_loss = _S_LOSS.rho(residual / now.scale) @ informative
+        scale = xp.maximum(now.scale * (mean_loss[:, None] / wanted_loss).clip(0.1, 4), family.least_start)
         u = residual / scale
-        tilted = xp.where(u > 0, levels, 1 - levels) / xp.maximum(abs(u), _ROUNDED)
-        weight = mass * (
-            xp.where(convex, tilted, Tukey(BREAKDOWN_TUNING).weight(u)) if robust else xp.ones_like(u)
-        )
+        tilted = xp.where(u > 0, quantiles, 1 - quantiles) / xp.maximum(abs(u), _ROUNDED)
+        robustness = xp.where(now.steps < _CONVEX_STEPS, tilted, _S_LOSS.weight(u))
+        weight = mass * (robustness if is_robust else xp.ones_like(u))
         penalty = weight.sum(axis=1, keepdims=True) * ridge
         gradient = (weight * residual) @ design.T - penalty * now.coefficients
-        move = ops.solve(penalised_gram(design, weight, penalty), gradient)
+        move = ops.solve(with_penalty(ops.gram(design, weight), penalty), gradient)
         return _Starts(now.steps + 1, now.coefficients + move, scale)
 
-    first = _Starts(xp.asarray(0), xp.zeros((len(levels), len(design)), dtype), xp.ones_like(levels) / 2)
-    _, coefficients, scale = ops.queued_loop(lambda now: now.steps < (_STEPS if robust else 1), step, first)
+    first = _Starts(
+        xp.asarray(0), xp.zeros((len(quantiles), len(design)), dtype), xp.ones_like(quantiles) / 2
+    )
+    _, coefficients, scale = ops.queued_loop(
+        lambda now: now.steps < (_STEPS if is_robust else 1), step, first
+    )
     best = scale.argmin()
-    curves, tables = joint.tables(coefficients[best], len(terms))
-    for k, table in zip(starters, tables, strict=True):
-        grids[k] = table
-    return curves, tuple(grids), scale[best, 0]
+    fitted = dict(zip(used, blocks.tables(coefficients[best]), strict=True))
+    return tuple(fitted.get(k, table) for k, table in enumerate(flat)), scale[best, 0]

@@ -7,10 +7,9 @@ import numpy as np
 from jaxtyping import Float
 from tqdm.auto import tqdm
 
-from jaxrbf.data.design import CURVES
 from jaxrbf.data.inputs import Problem
 from jaxrbf.runtime.backends import has_accelerator, is_traced, leafwise
-from jaxrbf.smooth.pilot import FEW_ROWS
+from jaxrbf.smooth.subsample import FEW_ROWS
 from jaxrbf.tuning.methods import method
 from jaxrbf.tuning.validation import Folds, Validation, validate, validate_in_numpy
 
@@ -18,7 +17,7 @@ MULTIPLES = np.array([0.5, 1, 1.5, 2, 2.5, 3])  # of each covariate's deviation
 # Defaults of a search: far finer than what tells candidates apart, and soon done with a hopeless one.
 LOOSE: dict[str, Any] = {"tol": 1e-5, "max_iter": 200}
 # The score is noisy, so m times an automatic bandwidth adds this times log(m)^2 / rows to its log.
-DOUBT = 4.0
+SHRINKAGE = 4.0
 _FEW = 8  # candidates, for up to which a GPU needs only one program
 _WILD = 2.5  # times the span of the middle 80% of a covariate, beyond that span
 
@@ -40,7 +39,7 @@ def progress_bar(total: int | None, unit: str, progress: bool) -> tqdm:
 
 
 def is_smooth(problem: Problem) -> np.ndarray:
-    return np.array([part.kind in CURVES and not part.hidden for part in problem.design.parts])
+    return np.array([part.traits.has_bandwidth and not part.hidden for part in problem.design.parts])
 
 
 def deviations(problem: Problem) -> np.ndarray:

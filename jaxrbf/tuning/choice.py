@@ -3,17 +3,19 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from jaxrbf.data.inputs import Problem
 from jaxrbf.data.options import check_choice
+from jaxrbf.problem import Solution
+from jaxrbf.smooth.inference.sampling import equal_rows
+from jaxrbf.smooth.predictor import FittedTerms
 from jaxrbf.smooth.terms.term import WIDE
 from jaxrbf.tuning.candidates import (
-    DOUBT,
     LOOSE,
     MULTIPLES,
+    SHRINKAGE,
     backend_for,
     deviations,
     is_smooth,
@@ -43,7 +45,7 @@ def choose_bandwidth(problem: Problem, how: str, backend: str) -> tuple[Problem,
     chosen, searched, start, scales = method(problem.options.method), is_smooth(problem), None, None
     backend = backend if backend == "numpy" else backend_for(problem, rows=0)
     if chosen.automatic:
-        solution: Any = chosen.run(problem, None, backend)
+        solution: Solution[FittedTerms] = chosen.run(problem, None, backend)
         # Rounded, since a warp comes back in the rows' precision.
         warp = np.asarray(solution.warp, float).round(6)
         problem = problem.with_options(degree=np.asarray(solution.degree), warp=warp)
@@ -54,11 +56,11 @@ def choose_bandwidth(problem: Problem, how: str, backend: str) -> tuple[Problem,
 
     tol, max_iter = max(problem.options.tol, LOOSE["tol"]), min(problem.options.max_iter, LOOSE["max_iter"])
     loose = problem.with_options(tol=tol, max_iter=max_iter)
-    if chosen.automatic and solution.curves.repeats > 1:
+    if chosen.automatic and solution.curves.design_effect > 1:
         loose = _merged(loose)
     loose = loose if backend == "numpy" else loose.padded(chosen.padded_size(problem.size))
     if chosen.automatic and problem.options.is_gaussian:
-        scales = np.asarray(solution.curves.row_scales(loose.rows.x, solution.scale), loose.rows.y.dtype)
+        scales = np.asarray(solution.curves.noise(loose.rows.x, solution.scale).total, loose.rows.y.dtype)
     folds = split(loose, "auto")._replace(scales=scales)
     if how == "gradient":
         return problem, descend(loose, folds, True, start, searched=searched, backend=backend).bandwidth
@@ -68,8 +70,8 @@ def choose_bandwidth(problem: Problem, how: str, backend: str) -> tuple[Problem,
 def _merged(problem: Problem) -> Problem:
     """With the first of equal rows standing for all, since copies would predict one another."""
     x, y, count, prob = map(np.asarray, problem.rows[:4])
-    _, first, same = np.unique(np.c_[x, y, prob], axis=0, return_index=True, return_inverse=True)
-    merged = np.bincount(first[same.ravel()], count, len(count)).astype(count.dtype)
+    first, same = equal_rows(x, y, prob)
+    merged = np.bincount(first[same], count, len(count)).astype(count.dtype)
     return replace(problem, rows=problem.rows._replace(count=merged))
 
 
@@ -78,10 +80,10 @@ def _on_grid(
 ) -> np.ndarray:
     """Approximate scores screen the candidates. If `folds` are exact, they decide among the best few."""
     unit, multiples = (deviations(problem), MULTIPLES) if start is None else (start, _AROUND)
-    choices = [tuple(multiples[::-1]) if own else (1.0,) for own in searched]  # the widest wins a tie
+    choices = [tuple(multiples[::-1]) if varies else (1.0,) for varies in searched]  # the widest wins a tie
     size = len(multiples) ** int(searched.sum())
     whole = start is None and searched.sum() <= 3 and size * problem.size <= _PRODUCT_SIZE
-    first = tuple(own[0] if start is None else 1.0 for own in choices)
+    first = tuple(each[0] if start is None else 1.0 for each in choices)
     scores: dict[Candidate, float] = {}
     rows = np.count_nonzero(folds.label >= 0)
 
@@ -94,16 +96,18 @@ def _on_grid(
         def ranked(candidates: Sequence[Candidate]) -> list[tuple[float, Candidate]]:
             if new := [candidate for candidate in candidates if candidate not in scores]:
                 found = validations(problem, quick, unit * np.array(new), bar, backend)
-                doubt = (start is not None) * DOUBT / rows * np.sum(np.log(new) ** 2, axis=1)
-                scores.update(zip(new, (found.score * np.exp(doubt)).tolist(), strict=True))
-            return sorted(((scores[own], own) for own in candidates), key=lambda pair: pair[0])
+                penalty = (start is not None) * SHRINKAGE / rows * np.sum(np.log(new) ** 2, axis=1)
+                scores.update(zip(new, (found.score * np.exp(penalty)).tolist(), strict=True))
+            return sorted(((scores[tried], tried) for tried in candidates), key=lambda pair: pair[0])
 
         best = ranked(list(itertools.product(*choices)))[0][1] if whole else first
         best = _term_by_term(ranked, choices, best, clear=rows**-0.5)
         if folds.numbers is None:
             return unit * best
-        allowed = [own for own in scores if all(m in among for m, among in zip(own, choices, strict=True))]
-        few = unit * np.array([own for _, own in ranked(allowed)[:_CONFIRMED]])
+        allowed = [
+            tried for tried in scores if all(m in among for m, among in zip(tried, choices, strict=True))
+        ]
+        few = unit * np.array([tried for _, tried in ranked(allowed)[:_CONFIRMED]])
         exact = folds._replace(label=np.where(quick.label < 0, -1, folds.label))
         return few[validations(problem, exact, few, bar, backend).score.argmin()]
 
@@ -121,12 +125,12 @@ def _term_by_term(
 
     while True:
         before = best
-        for term, own in enumerate(choices):
-            score, best = varied(term, own)[0]
+        for term, grid in enumerate(choices):
+            score, best = varied(term, grid)[0]
             at = best[term]
-            if len(own) > 1 and at in (own[0], own[-1]) and 1 / _FURTHEST < at < _FURTHEST:
-                beyond = tuple(at * _BEYOND if at == own[0] else at / _BEYOND)
+            if len(grid) > 1 and at in (grid[0], grid[-1]) and 1 / _FURTHEST < at < _FURTHEST:
+                beyond = tuple(at * _BEYOND if at == grid[0] else at / _BEYOND)
                 if (further := varied(term, beyond)[0])[0] < (1 - clear) * score:
-                    choices[term], best = tuple(sorted(own + beyond, reverse=True)), further[1]
+                    choices[term], best = tuple(sorted(grid + beyond, reverse=True)), further[1]
         if best == before:
             return best

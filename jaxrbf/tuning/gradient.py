@@ -13,9 +13,9 @@ from jaxrbf.data.inputs import Problem
 from jaxrbf.data.options import Options, check_whole
 from jaxrbf.runtime.backends import Array
 from jaxrbf.tuning.candidates import (
-    DOUBT,
     LOOSE,
     MULTIPLES,
+    SHRINKAGE,
     backend_for,
     deviations,
     progress_bar,
@@ -103,7 +103,7 @@ def descend(
         )
     low = np.minimum(np.log(_BOUNDS[0]), first.point - _REACH)
     high, visits = np.maximum(np.log(_BOUNDS[1]), first.point), [first]
-    penalty = 0 if searched is None else DOUBT / rows
+    penalty = 0 if searched is None else SHRINKAGE / rows
 
     def visit(point: np.ndarray) -> Visit:
         if len(visits) > steps:

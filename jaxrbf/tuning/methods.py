@@ -9,7 +9,8 @@ from jaxrbf.data.inputs import Problem, as_array, prepare
 from jaxrbf.data.options import Options
 from jaxrbf.problem import Controls, Refits, Rows, Settings, Solution
 from jaxrbf.runtime.backends import Array
-from jaxrbf.smooth import driver, fit, held_out, score
+from jaxrbf.smooth import fit, held_out
+from jaxrbf.tuning import running, scores
 
 Solve = Callable[[Rows, Array, Controls, Settings], Solution]  # with None for automatic bandwidths
 
@@ -37,14 +38,14 @@ def method(name: str) -> Method:
     if name == "smooth":
         return Method(
             solve=fit.solve,
-            run=driver.run,
-            on_host=driver.on_host,
+            run=running.run,
+            on_host=running.on_host,
             refit=None,
             held_out=held_out.held_out,
-            held_out_on_host=driver.held_out_on_host,
-            robust_square=score.robust_square,
-            for_folds=driver.for_folds,
-            padded_size=driver.padded_size,
+            held_out_on_host=running.held_out_on_host,
+            robust_square=scores.robust_square,
+            for_folds=running.for_folds,
+            padded_size=running.padded_size,
             backends=("numpy", "jax"),
             automatic=True,
             exact_cells=0,

@@ -8,14 +8,15 @@ from jaxtyping import Float, Int
 from jaxrbf.data.inputs import Problem
 from jaxrbf.problem import Controls, Rows, Settings
 from jaxrbf.runtime.backends import Array, backend
-from jaxrbf.smooth.score import likelihood_score
+from jaxrbf.smooth.families.exponential import ExponentialFamily
 from jaxrbf.tuning.methods import method
+from jaxrbf.tuning.scores import likelihood_score
 
 
 class Folds(NamedTuple):
     label: Int[Array, "rows"]  # from 0; -1 for a row that is never held out, and so not scored
     numbers: Int[Array, "folds"] | None  # of those to refit; None leaves each row out by a Newton step
-    scales: Float[Array, "rows"] | None = None  # by which the errors are judged, if they are known
+    scales: Float[Array, "rows"] | None = None  # by which the errors are standardised, if they are known
 
 
 class Validation(NamedTuple):
@@ -60,7 +61,7 @@ def validate_in_numpy(problem: Problem, bandwidth: Float[np.ndarray, "terms"], f
 def _scored(
     predictions: Array, unsettled: Array, rows: Rows, folds: Folds, name: str, loss: str, family: Any
 ) -> Validation:
-    """The mean squared error for squared loss, and else its robust match; or a family's own score.
+    """The mean squared error for squared loss, and else its robust match; or a likelihood's score.
 
     A row that cannot be predicted makes it infinite. One whose Newton step is unsafe is a gross error.
     """
@@ -68,8 +69,8 @@ def _scored(
     weight = xp.where(folds.label < 0, 0, rows.count / rows.prob)
     gross = xp.finfo(predictions.dtype).max ** 0.45
     errors = xp.where(known, rows.y - xp.where(known, predictions, 0), gross * (weight > 0))
-    if family is not None:
-        score = likelihood_score(family, rows, xp.where(known, predictions, 0), known, weight, loss)
+    if isinstance(family, ExponentialFamily):
+        score = likelihood_score(family, rows, xp.where(known, predictions, 0), known, weight)
         predictions, bad = family.mean(predictions), xp.isnan(predictions)
     elif loss == "squared":
         score, bad = weight @ errors**2 / weight.sum(), ~known

@@ -13,8 +13,9 @@ from scipy.special import expit
 import jaxrbf
 from experiments.families_study import fitted
 from experiments.family_designs import DESIGNS, draw
+from jaxrbf.robust.losses import LOSSES
 from jaxrbf.smooth.families import FAMILIES
-from jaxrbf.smooth.families.family import Observed
+from jaxrbf.smooth.families.exponential import Observed
 
 DATA = Path(__file__).parents[1] / "data"
 WEIGHED = [name for name, design in DESIGNS.items() if design.family != "binomial" or design.trials > 1]
@@ -44,21 +45,17 @@ def test_the_classical_fit_is_that_of_glm(case):
 def test_a_counts_weighted_residual_has_mean_zero(dispersion, loss, tuning):
     """Against sums over scipy's probabilities, at means between the table's nodes too."""
     one, y = np.ones(()), np.arange(200_000.0)
-    family = (
-        FAMILIES["negative_binomial"]
-        .first(one, one, one, np.False_, True)
-        ._replace(dispersion=dispersion * one)
-    )
-    family = family._replace(moments=family.tabulated(loss, tuning * one))
+    family = FAMILIES["negative_binomial"].typical(LOSSES[loss](one), one, one, np.False_)
+    family = family._replace(dispersion=dispersion * one).tuned(tuning * one)
     for mean in (0.003, 0.3, 2.2, 11, 700):
         link, size = np.full(len(y), np.log(mean)), 1 / max(dispersion, 1e-9)
-        chance, judged = (
+        chance, residuals = (
             stats.nbinom.pmf(y, size, size / (size + mean)),
-            family.judge(Observed(y, 0, None), link),
+            family.residuals(Observed(y, 0, None), link),
         )
-        shift = family.corrections(link[:1]).shift * judged.variance[0] / (1 + judged.variance[0])
-        weight = chance * family.weight(judged.deviate, judged, loss, tuning)
-        assert abs(np.average(judged.working, weights=weight) - shift) < 0.006
+        shift = family.moments_at(link[:1]).shift * residuals.variance[0] / (1 + residuals.variance[0])
+        weight = chance * family.weight(residuals.deviance, residuals)
+        assert abs(np.average(residuals.working, weights=weight) - shift) < 0.006
 
 
 @pytest.mark.parametrize("name", ["counts", "the same, mostly 0", "amounts, times 20", "shares of 30"])

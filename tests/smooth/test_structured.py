@@ -296,6 +296,6 @@ def test_a_numerical_failure_ends_the_fit_and_does_not_blame_the_data(operation,
     monkeypatch.setattr(in_numpy, operation, lambda matrix: np.nan * matrix)
     with (
         np.errstate(invalid="ignore"),
-        pytest.raises(FloatingPointError, match="after 1 sweeps"),
+        pytest.raises(FloatingPointError, match="after 1 iterations"),
     ):
         jaxrbf.fit("y ~ x", {"x": rng.random(100), "y": np.arange(100) % 2}, family=family)

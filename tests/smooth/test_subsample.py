@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import jaxrbf
-from jaxrbf.smooth import pilot
+from jaxrbf.smooth import subsample
 
 ROWS = 20_480
 
@@ -45,11 +45,11 @@ def test_the_fit_is_that_of_all_rows(design, monkeypatch):
     terms, columns, effect = design(rng, x)
     data = pd.DataFrame({"x": x, **columns, "y": np.sin(6 * x) + effect + rng.normal(0, 0.3, ROWS)})
     model = jaxrbf.fit(f"y ~ {terms}", data)
-    monkeypatch.setattr(pilot, "FEW_ROWS", ROWS)
+    monkeypatch.setattr(subsample, "FEW_ROWS", ROWS)
     np.testing.assert_allclose(model.fitted_, jaxrbf.fit(f"y ~ {terms}", data).fitted_, atol=0.03)
 
 
 def test_numpy_and_jax_draw_the_same_rows():
-    drawn = pilot._uniform(np.ones(ROWS, np.float32), 1)
-    np.testing.assert_array_equal(jax.jit(lambda like: pilot._uniform(like, 1))(drawn), drawn)
+    drawn = subsample._uniform(np.ones(ROWS, np.float32), 1)
+    np.testing.assert_array_equal(jax.jit(lambda like: subsample._uniform(like, 1))(drawn), drawn)
     assert abs(drawn.reshape(-1, 20).mean(axis=0) - 0.5).max() < 0.03

@@ -103,7 +103,7 @@ def test_class_weights_do_not_pass_for_correlated_errors(how):
 
 
 def design_effect(model):
-    return model._training.solution.curves.repeats
+    return model._training.solution.curves.design_effect
 
 
 @pytest.mark.parametrize("terms", ["a", "a + b", "a + b + c"])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxrbf.smooth.sample import TIED
+from jaxrbf.smooth.families.gaussian import TIED
 
 _MANY, _NEARLY_ALL = TIED
 _ROWS_PER_VALUE = 3  # with fewer, the least gap between values is no lattice's step

@@ -34,7 +34,7 @@ class Identification(NamedTuple):
     scatter: Float[np.ndarray, "columns columns"]
 
 
-class _Estimate(NamedTuple):
+class _SEstimate(NamedTuple):
     location: Float[np.ndarray, "columns"]
     scatter: Float[np.ndarray, "columns columns"]
     distances: Float[np.ndarray, "rows"]
@@ -80,10 +80,10 @@ def _mostly_one_value(column: Float[np.ndarray, "rows"]) -> bool:
     return any(np.mean(column == value) >= _TIED for value in candidates)
 
 
-def _s_estimate(z: Float[np.ndarray, "columns rows"], names: list[str]) -> _Estimate:
+def _s_estimate(z: Float[np.ndarray, "columns rows"], names: list[str]) -> _SEstimate:
     """Rows on one hyperplane flatten the estimate once the others are few enough to count as outliers."""
     if not names:
-        return _Estimate(np.zeros(0), np.zeros((0, 0)), np.zeros(z.shape[1]), _BREAKDOWNS[0])
+        return _SEstimate(np.zeros(0), np.zeros((0, 0)), np.zeros(z.shape[1]), _BREAKDOWNS[0])
     data = as_data(pad(z), z.shape[1])
     flat = ""
     for breakdown in _BREAKDOWNS:
@@ -98,7 +98,7 @@ def _s_estimate(z: Float[np.ndarray, "columns rows"], names: list[str]) -> _Esti
                     f"{flat}, so the estimate withstands only {breakdown:.0%} of outliers.", stacklevel=4
                 )
             far = distances(z, found)
-            return _Estimate(found.parameters.centre, root @ root.T, far, breakdown)
+            return _SEstimate(found.parameters.centre, root @ root.T, far, breakdown)
         flat = f"Columns {quoted([names[j] for j in dependent])} are collinear in most of the rows"
     raise ValueError(f"{flat}, so their robust scatter is singular: leave one of them out.")
 
@@ -119,7 +119,7 @@ def _unmasked(data: Data, criterion: Criterion) -> Candidate:
 
 
 def _with_tied_columns(
-    estimate: _Estimate, clean: Float[np.ndarray, "columns kept"], tied: Bool[np.ndarray, "columns"]
+    estimate: _SEstimate, clean: Float[np.ndarray, "columns kept"], tied: Bool[np.ndarray, "columns"]
 ) -> tuple[Float[np.ndarray, "columns"], Float[np.ndarray, "columns columns"]]:
     """Extend the estimate through the regression of the tied columns on the others, in the unflagged rows."""
     if not tied.any():

@@ -1,247 +1,178 @@
-"""What the solver may ask of a family. The answers here are those of one with a log link.
+"""What the rest of the package may ask of a family. A family is a pytree of its loss and its parameters."""
 
-A row is weighed by its deviance residual. That trims a skewed response unevenly, so the weighted residual's
-mean under the model is taken off, and the fit estimates the mean.
-"""
-
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxrbf.robust.losses import LOSSES, Tukey
-from jaxrbf.runtime.backends import Array, backend
-from jaxrbf.smooth.tables import Places, class_of
+from jaxrbf.problem import Rows
+from jaxrbf.robust.losses import Loss
+from jaxrbf.runtime.backends import Array
+from jaxrbf.smooth.algebra.blocks import Basis
+from jaxrbf.smooth.distribution import Distribution
+from jaxrbf.smooth.terms.term import Roughening
+from jaxrbf.smooth.working import Batch, Estimate, Noise, WeighedRows, Working
 
-LOGS = np.linspace(-9, 13, 45)  # of the means at which moments are tabulated
-# Of the links about the typical one, to keep every estimate finite: under a robust loss, and the classical.
-_PRIOR_VARIANCE, _FADES = (1e2, 1e7), 20.0
-_LONGEST = 1.5  # step of a row's link
-_CORE = 3.5  # Tukey's constant, in the dispersion's equation
-_MOST_DISPERSION = 100.0
-_DISPERSED = 2.5  # standard errors
+CORE_ENDS = np.full(2, 3.3, np.float32)  # scales below the fit and above it
 
 
-class Observed(NamedTuple):
-    y: Float[Array, "rows"]
-    offset: Float[Array, "rows"]  # the link is this plus the terms
-    trials: Any  # None, unless y is a share
+class Units(NamedTuple):
+    """The response on the scale of the link = centre + spread x standard y."""
+
+    centre: Any
+    spread: Any
+    limit: Any  # of standard y, and of a far row's place: beyond it, sums would lose the rest
 
 
-class Judged(NamedTuple):
-    deviate: Float[Array, "rows"]  # the deviance residual
-    working: Float[Array, "rows"]  # (y - mean) / (d mean / d link)
-    variance: Float[Array, "rows"]  # of that
+class Family:
+    """A subclass is also a named tuple, whose fields are `loss`, `least` and its own parameters."""
 
+    loss: Loss
+    least: Float[Array, ""]  # the least scale
+    step: Any = 0.0  # of the lattice on which the response lies
+    is_labels: Any = np.False_  # every row is one label
+    flips: Any = 0.0  # the chance that an otherwise certain label is wrong
+    noise_ends: Any = CORE_ENDS  # the rows within these count in full for the dispersion model
 
-class Moments(NamedTuple):
-    """With r the Pearson residual, w the weight, psi = w (r - E[w r] / E[w]), and q as in `Family.spread`."""
+    link_name: ClassVar[str] = ""
+    takes: ClassVar[str] = "numbers"  # in the message that refuses a response
+    stored: ClassVar[dict[str, str]] = {}  # each array of the model file, and the field that it holds
+    is_discrete: ClassVar[bool] = False  # rows may hold next to no information, and a link may be infinite
+    has_trials: ClassVar[bool] = False  # the sample weights of shares are their trials
+    noise_may_vary: ClassVar[bool] = False  # it has the dispersion model of dispersion.py
+    levels_off: ClassVar[bool] = False  # its curves stay level beyond the good rows, lest the mean explode
+    most_steps: ClassVar[float] = np.inf  # that one factorisation may serve
+    far_step: ClassVar[float] = np.inf  # of the fitted values, beyond which the scale may not rise
+    roughening: ClassVar[Roughening]  # of a curve's prior, for its bands
 
-    shift: Array  # of the working residual, in units of v / (1 + v) where v is its variance
-    gain: Array  # E[w] / E[psi r]
-    share: Array  # of the information that the weights leave, over E[w]
-    usual: Array  # the weighted mean of q
-    slope: Array  # of the weighted q in the relative variance, over E[w]
+    # The response.
 
+    @staticmethod
+    def admits(y: Array) -> Bool[Array, "rows"]:
+        """Whether each value is in its range, which must hold 1."""
+        return y == y
 
-class Parameters(NamedTuple):
-    least: Float[Array, ""]  # a typical row's noise on the link's scale, with no dispersion
-    trials: Float[Array, ""]  # of a typical row
-    nudge: Float[Array, ""]  # each row's part of the prior's precision
-    absurd: Float[Array, ""]  # a chance that no row should have; 0 once the fit is over
-    binary: Bool[Array, ""]  # every row is one label
-    free: Bool[Array, ""]  # the dispersion is being estimated
-    dispersion: Float[Array, ""]  # the variance that it adds on the link's scale
-    flips: Float[Array, ""]  # the chance that an otherwise certain label is wrong, judged after the fit
-    order: Float[Array, ""]  # k, as in `flips`
-    moments: Float[Array, "5 nodes"]
-
-
-class Family(Parameters):
-    tested: ClassVar[bool] = False  # it has no dispersion unless the rows show one
-    step: ClassVar[float] = 0.0  # of its lattice
-    levels_off: ClassVar[bool] = True  # beyond the good rows its curves do, or else the mean would explode
-    separates: ClassVar[bool] = True  # its likelihood may be greatest at an infinite link
-    nodes: ClassVar[int] = 1  # of its moments
+    @classmethod
+    def refused(cls, y: np.ndarray, is_weighted: bool) -> tuple[Bool[np.ndarray, "rows"], str]:
+        """The values that a caller may not give, and what it takes instead."""
+        return ~cls.admits(y), cls.takes
 
     @staticmethod
     def linked(y: Array, trials: Any) -> Array:
         """About the link at which y is the mean."""
-        return backend(y).xp.log(y)
+        return y
 
     @staticmethod
     def mean(link: Array) -> Array:
-        return backend(link).xp.exp(link)
+        return link
+
+    # The fit, in the order of the calls.
 
     @staticmethod
-    def least_noise(link: Array, trials: Array) -> Array:
-        return 0 * link + np.finfo(link.dtype).eps ** 0.6
+    def mean_curvature(loss: Loss) -> Any:
+        """Of the loss as it applies it. The penalty is multiplied by this."""
+        return 1.0
 
     @classmethod
-    def centre(cls, median: Array, mean: Array, binary: Array) -> Array:
-        """A first link, given the median of `linked` and the mean of y."""
-        return median
+    def for_response(
+        cls, loss: Loss, rows: Rows, y: Array, column: Distribution, offset: Any
+    ) -> tuple[Units, Self]:
+        """Its units and first parameters. `y` is `linked`, less the offset, and `column` describes it."""
+        raise NotImplementedError
 
-    @classmethod
-    def first(cls, link: Array, trials: Array, count: Array, binary: Array, robust: bool) -> Self:
-        """For a typical row's link and trials."""
-        xp, zero, least = backend(link).xp, 0 * link, cls.least_noise(link, trials)
-        moments = xp.tile(xp.asarray([0, 1, 1, 1, 1], link.dtype)[:, None], (1, cls.nodes))
-        return cls(
-            least,
-            trials,
-            1 / (_PRIOR_VARIANCE[not (robust and cls.separates)] * count),
-            0.01 / count,
-            binary,
-            ~binary,
-            zero,
-            zero,
-            1 + zero,
-            moments,
-        )
+    def observed(self, rows: Rows, offset: Any) -> Any:
+        """What it needs of the rows besides standard y. Their link is the offset plus the terms."""
+        return ()
+
+    def for_observations(self, count: Float[Array, ""]) -> Self:
+        """For rows that are worth so many independent ones."""
+        return self
+
+    def tells_scale(self, batch: Batch) -> Any:
+        """Which rows have a say in the scale and in the dispersion model."""
+        return True
 
     @property
-    def reported(self) -> Float[Array, ""]:
-        """The dispersion, in its usual terms."""
-        return self.dispersion
+    def least_start(self) -> Float[Array, ""]:
+        """The least scale of the start."""
+        return self.least
 
-    def judge(self, rows: Observed, link: Float[Array, "*moves rows"]) -> Judged:
+    def first_scale(self, of_start: Float[Array, ""]) -> Float[Array, ""]:
+        return of_start
+
+    def at(self, scale: Float[Array, ""], is_exact: Any) -> Self:
+        """With the dispersion of this scale. Unless `is_exact`, what is costly may lag a round."""
+        return self
+
+    def tuned(self, tuning: Float[Array, ""]) -> Self:
+        """With this constant in its loss, as a round begins."""
         raise NotImplementedError
 
-    def outcomes(self) -> tuple[Judged, Float[Array, "nodes points"]]:
-        """A quadrature over the response at each node: its points, and their weights."""
+    def working(self, batch: Batch, estimate: Estimate, fitted: Array, noise: Noise) -> Working:
         raise NotImplementedError
 
-    def spread(self, judged: Judged, loss: str) -> Array:
-        """q, a square whose mean rises with the dispersion."""
-        return judged.working**2 / judged.variance
-
-    def deviance(self, rows: Observed, link: Array) -> Array:
-        """As R's `glm` has it."""
-        return self.judge(rows, link).deviate ** 2
-
-    def cost(self, rows: Observed) -> Array:
-        """-2 log likelihood, less the deviance and what depends on y alone."""
-        raise NotImplementedError
-
-    def tail(self, rows: Observed, link: np.ndarray, above: np.ndarray) -> np.ndarray:
-        """The chance that a good row lies beyond y on this side, with half of that of y itself. In NumPy."""
-        raise NotImplementedError
-
-    def quantile(self, chance: np.ndarray, link: np.ndarray, doubt: np.ndarray) -> np.ndarray:
-        """Of a good row whose link has this variance. In NumPy."""
-        raise NotImplementedError
-
-    def deviation(self, link: Array) -> Array:
-        """Of a good row, in the response's units."""
-        mean = self.mean(link)
-        return mean * backend(link).xp.sqrt(self.judge(Observed(mean, 0, None), link).variance)
-
-    def is_known(self, loss: str) -> bool:
+    @property
+    def has_known_variance(self) -> bool:
         """Whether the rows' variance is taken from the model, and not from their scores."""
         return False
 
-    def held(self, loss: str) -> Self:
-        """As the estimating equations of the terms see it."""
+    @property
+    def ridge(self) -> Any:
+        """A penalty on every function of the first block."""
+        return 0.0
+
+    def scale_sums(self, working: Any) -> Any:
+        """The sums over these rows that `scale_step` needs."""
+        raise NotImplementedError
+
+    def scale_step(self, sums: Any, df_per_row: Array, scale: Array) -> Float[Array, ""]:
+        """A Newton step for the log of the scale, which is 0 where its equation holds."""
+        raise NotImplementedError
+
+    def review_sums(self, working: Any) -> Any:
+        """The sums over these rows that `reviewed` needs."""
+        return ()
+
+    def reviewed(
+        self, sums: Any, working: Any, groups: Basis, df_per_row: Array, has_rejected: Array
+    ) -> Self:
+        """With new choices about its dispersion, for a round. `groups` are the dispersion model's."""
         return self
 
-    def weight(self, deviate: Array, judged: Judged, loss: str, tuning: Array) -> Array:
-        """Huber's loss bounds a row's influence only if it reads the Pearson residual.
+    def has_settled(self, before: Self) -> Any:
+        return np.True_
 
-        Its corner is rounded, or else the moments would have corners between their nodes.
-        """
-        if loss == "huber":
-            return (1 + judged.working**2 / (judged.variance * tuning**2)) ** -0.5
-        return LOSSES[loss](tuning).weight(deviate)
+    def finished(self, rows: Callable[[], WeighedRows]) -> Self:
+        """With what is estimated after the fit."""
+        return self
 
-    def prior(self, fitted: Float[Array, "rows"]) -> Float[Array, "rows"]:
-        """Each row's precision toward the typical link. It fades, so that no far row has much pull."""
-        return self.nudge / backend(fitted).xp.sqrt(1 + (fitted / _FADES).clip(-1e15, 1e15) ** 2)
+    # The fitted model.
 
-    def steadying(self, working: Array, pull: Array, fitted: Array) -> Array:
-        """More curvature for a row that the fit makes absurd. It has next to none, and would throw a step."""
-        ops, times = backend(pull), abs(working) * self.absurd
-        return ops.cond(
-            times.max() > 1, lambda: abs(pull) / (4 + abs(fitted)) * (times - 1).clip(0, 1), lambda: 0 * pull
-        )
+    def unit(self, scale: Any) -> Any:
+        """In which a finished fit is weighed again, and its covariance is kept."""
+        return scale
 
-    def corrections(self, link: Float[Array, "rows"]) -> Moments:
-        if self.nodes == 1:
-            return Moments(*self.moments[:, 0])
-        place = ((link - float(LOGS[0])) / float(LOGS[1] - LOGS[0])).clip(0, self.nodes - 1.001)
-        node = class_of(place, self.nodes)
-        return Moments(*Places(node[None], (place - node.astype(place.dtype))[None]).of_one(self.moments))
+    @property
+    def allows_autocorrelation(self) -> bool:
+        """In its bands and tests."""
+        return True
 
-    def at(self, scale: Float[Array, ""]) -> Self:
-        return self._replace(dispersion=backend(scale).xp.maximum(scale**2 - self.least**2, 0) * self.free)
+    def predicted(self, link: np.ndarray) -> np.ndarray:
+        """The mean at any link, even an infinite one."""
+        return link
 
-    def tabulated(self, loss: str, tuning: Array) -> Float[Array, "5 nodes"]:
-        if loss == "squared":
-            return self.moments
-        xp, (judged, chance) = backend(tuning).xp, self.outcomes()
-        chance, variance = chance / chance.sum(axis=1, keepdims=True), judged.variance[:, :1]
-        weight, q = self.weight(judged.deviate, judged, loss, tuning), self.spread(judged, loss)
-        trimmed = chance * _spread_weight(judged.deviate, loss)
+    def reported_dispersion(self, scale: Any) -> Any:
+        return scale**2
 
-        def mean(values: Array, weights: Array) -> Array:
-            return (values * weights).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
+    def deviation(self, link: Array, noise: Noise) -> Array:
+        """Of a good row, in the response's units."""
+        raise NotImplementedError
 
-        kept, shift = mean(weight, chance), mean(judged.working, chance * weight)
-        psi, usual = weight * (judged.working - shift), mean(q, trimmed)
-        slope, square = mean(psi * judged.working, chance) / variance, mean(psi**2, chance) / variance
-        q = q - mean(q, chance), q - usual
-        parts = shift * (1 + 1 / variance), kept / slope, slope**2 / (square * kept), usual
-        return xp.concatenate([*parts, mean(q[0] * q[1], trimmed) / mean(q[0] ** 2, chance)], axis=1).T
+    def interval(self, link: np.ndarray, noise: Noise, error: np.ndarray, deviates: np.ndarray) -> np.ndarray:
+        """Rows x 2: a good row's limits at two standard deviates, if its link has this standard error."""
+        raise NotImplementedError
 
-    def dispersion_terms(
-        self, rows: Observed, judged: Judged, weight: Array, moments: Moments, loss: str
-    ) -> tuple[Array, Array, Array]:
-        """Each row's part of the dispersion's equation, as seen and as expected, and of its slope."""
-        weight = _spread_weight(judged.deviate, loss) * (rate := self.rate(rows, judged))
-        return weight * self.spread(judged, loss), weight * moments.usual, weight * rate * moments.slope
-
-    def rate(self, rows: Observed, judged: Judged) -> Array:
-        """Of the log of a row's variance in the dispersion."""
-        return 1 / judged.variance
-
-    def scale_step(self, sums: tuple[Array, ...], spent: Array, scale: Array) -> Float[Array, ""]:
-        """For the log of the scale."""
-        xp = backend(scale).xp
-        wanted = (
-            self.least**2 + self._estimate(sums, spent).clip(0, _MOST_DISPERSION) * self.free
-        ) / scale**2
-        return xp.log(wanted.clip(0.1, 8)) / 2
-
-    def renewed(self, sums: tuple[Array, ...], spent: Array, calm: Array) -> Self:
-        """With the choices that stand for a round. Misfit passes for dispersion, until the fit is `calm`."""
-        if not self.tested:
-            return self
-        clear = self._estimate(sums, spent) * sums[2] > _DISPERSED * backend(spent).xp.sqrt(sums[3])
-        return self._replace(free=~self.binary & (clear | ~calm))
-
-    def stride(self, link: Array, change: Array, used: Array) -> Float[Array, ""]:
-        """The share of a step over which the curvature holds. A mean far below the typical one may leap."""
-        xp = backend(link).xp
-        typical = (link * used).sum() / used.sum()
-        return _LONGEST / xp.maximum(((link + change - xp.maximum(link, typical)) * used).max(), _LONGEST)
-
-    def _estimate(self, sums: tuple[Array, ...], spent: Array) -> Float[Array, ""]:
-        slope = (1 - spent) * sums[2]  # 0 with no dispersion, where a tiny stand-in would spoil derivatives
-        return self.dispersion + (sums[0] - (1 - spent) * sums[1]) / (slope + (slope == 0))
-
-
-def _spread_weight(deviate: Array, loss: str) -> Array:
-    """Stricter than the terms' own, or else near outliers would widen the family until it held them all."""
-    return 1 + 0 * deviate if loss == "squared" else Tukey(_CORE).weight(deviate)
-
-
-def bounded(link: Array) -> Array:
-    """Within what keeps the square of a mean, and of its inverse, finite."""
-    most = float(np.log(np.finfo(link.dtype).max)) / 2.5
-    return link.clip(-most, most)
-
-
-def signed_root(square: Array, side: Array) -> Array:
-    """With a finite derivative at 0."""
-    xp = backend(square).xp
-    return xp.copysign(xp.sqrt(xp.maximum(square, 1e-30)), side)
+    def summary_line(self, labels: tuple) -> str:
+        """What follows its name in a summary."""
+        return ""

@@ -12,13 +12,13 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrbf.runtime.backends import Array, backend
-from jaxrbf.smooth.tables import class_of
+from jaxrbf.smooth.algebra.interpolation import class_of
 
 _CAUTIOUS, _MANY = 2.5, 2500  # k for few rows, and the rows at which it is halfway to 1
 _BINS, _WIDEST = 72, 9.0  # of the links
 _CHANCES = np.r_[0, 0.3 * 0.7 ** np.arange(20)[::-1]]
 # In -2 log likelihood: what any flips must gain, for a test at 1%, and what a chance of 1 would cost.
-_CLEAR, _DOUBT = 5.4, 12.0
+_CLEAR, _CHARGE = 5.4, 12.0
 _RUNG = 0.05  # of the chance's log, and of k
 _CALIBRATIONS = 4
 
@@ -34,11 +34,11 @@ def chances(link: Array) -> tuple[Array, Array]:
 def flipped(link: Array, flips: Array, order: Array) -> tuple[Array, Array, Array]:
     """The chances of seeing yes and no, and the slope of the first in the link."""
     xp, link = backend(link).xp, link.clip(-_WIDEST, _WIDEST)
-    own, floor = xp.exp(order * link), (flips / (1 - flips)) ** order
-    above, below = own + floor, 1 + floor * own
+    power, floor = xp.exp(order * link), (flips / (1 - flips)) ** order
+    above, below = power + floor, 1 + floor * power
     odds = xp.exp(xp.log(above / below) / order)
     no = 1 / (1 + odds)
-    return odds * no, no, odds * no**2 * (own / above) * (1 - floor**2) / below
+    return odds * no, no, odds * no**2 * (power / above) * (1 - floor**2) / below
 
 
 def binned(link: Float[Array, "rows"], y: Array, count: Array) -> Float[Array, "3 bins"]:
@@ -67,7 +67,7 @@ def likeliest(sums: Float[Array, "3 bins"]) -> tuple[Float[Array, ""], Float[Arr
 
     yes, no, _ = flipped(ops.repeat(step, links + 0 * flips, _CALIBRATIONS), flips, order)
     misfit = -2 * (xp.log(yes) @ ones + xp.log(no) @ (rows - ones))
-    cost = misfit + _DOUBT * flips[:, 0]
+    cost = misfit + _CHARGE * flips[:, 0]
     best = 2 + cost[2:-1].argmin()
     before, at, after = (cost[best + offset] for offset in (-1, 0, 1))
     between = ((before - after) / (2 * (before - 2 * at + after) + 1e-9)).clip(-1, 1)  # by a parabola

@@ -8,16 +8,34 @@ from jaxtyping import Float
 from scipy.special import betainc
 
 from jaxrbf.runtime.backends import Array, backend
-from jaxrbf.smooth.families.family import LOGS, Family, Judged, Moments, Observed, bounded, signed_root
+from jaxrbf.smooth.families.exponential import (
+    LINKS,
+    ExponentialFamily,
+    LinkWorking,
+    Observed,
+    Residuals,
+    bounded,
+    signed_root,
+)
 
-_RARE = 0.02  # a smaller mean is judged as this one, so that no single event is rejected
+_RARE = 0.02  # a smaller mean counts as this one, so that no single event is rejected
 _SEARCHED = (-30.0, 18.0)  # links
 _WHOLE, _POINTS = 12, 32  # the quadrature sums over so many counts, and integrates beyond them
 
 
-class NegativeBinomial(Family):
+class NegativeBinomial(ExponentialFamily):
+    takes = "whole numbers from 0 up"
+    is_discrete = True
     step = 1.0
-    nodes = len(LOGS)
+    links = len(LINKS)
+
+    @staticmethod
+    def admits(y: Array) -> Array:
+        return y >= 0
+
+    @classmethod
+    def refused(cls, y: np.ndarray, is_weighted: bool) -> tuple[np.ndarray, str]:
+        return ~cls.admits(y) | (y != np.round(y)), cls.takes
 
     @staticmethod
     def linked(y: Array, trials: Any) -> Array:
@@ -32,16 +50,16 @@ class NegativeBinomial(Family):
         """The dispersion, or so little that it makes no difference from Poisson's."""
         return self.dispersion + 1e-12 / (1 + self.least**-2)
 
-    def judge(self, rows: Observed, link: Array) -> Judged:
+    def residuals(self, rows: Observed, link: Array) -> Residuals:
         xp = backend(link).xp
         mean, y = xp.exp(bounded(link)), xp.minimum(rows.y, np.finfo(link.dtype).max ** 0.25)
-        judged_by = xp.maximum(mean, _RARE)
-        deviate = signed_root(self._deviance(y, judged_by), y - judged_by)
-        return Judged(deviate, y / mean - 1, self.dispersion + 1 / mean)
+        floored = xp.maximum(mean, _RARE)
+        deviance = signed_root(self._deviance(y, floored), y - floored)
+        return Residuals(deviance, y / mean - 1, self.dispersion + 1 / mean)
 
-    def outcomes(self) -> tuple[Judged, Array]:
+    def outcomes(self) -> tuple[Residuals, Array]:
         xp, dtype = backend(self.least).xp, self.least.dtype
-        link, whole = LOGS.astype(dtype)[:, None], np.arange(_WHOLE, dtype=dtype)
+        link, whole = LINKS.astype(dtype)[:, None], np.arange(_WHOLE, dtype=dtype)
         mean, link = np.exp(link), xp.asarray(link)
         size = xp.sqrt(self.dispersion + 1 / mean)
         low = xp.maximum(mean * xp.maximum(1 - 2 * size, 0) ** 3, _WHOLE - 0.5)
@@ -49,50 +67,61 @@ class NegativeBinomial(Family):
         beyond = low * xp.exp(span * ((np.arange(_POINTS, dtype=dtype) + 0.5) / _POINTS))
         y = xp.concatenate([whole + 0 * low, beyond], axis=1)
         widths = xp.concatenate([1 + 0 * y[:, :_WHOLE], beyond * span / _POINTS], axis=1)
-        judged = self.judge(Observed(y, 0, None), link)
-        return judged, widths * self._chance(
-            y, xp.where(mean < _RARE, self._deviance(y, mean), judged.deviate**2)
+        residuals = self.residuals(Observed(y, 0, None), link)
+        return residuals, widths * self._chance(
+            y, xp.where(mean < _RARE, self._deviance(y, mean), residuals.deviance**2)
         )
 
-    def spread(self, judged: Judged, loss: str) -> Array:
+    def squared(self, residuals: Residuals) -> Array:
         """Less what the skew makes it share with the residual itself."""
-        return judged.working * (judged.working - judged.variance - self.dispersion) / judged.variance
+        return (
+            residuals.working
+            * (residuals.working - residuals.variance - self.dispersion)
+            / residuals.variance
+        )
 
     def deviance(self, rows: Observed, link: Array) -> Array:
         return self._deviance(rows.y, self.mean(bounded(link)))
 
-    def cost(self, rows: Observed) -> Array:
+    def normaliser(self, rows: Observed) -> Array:
         xp, grown = backend(rows.y).xp, self.alpha * rows.y
         return xp.log1p(grown) + 2 * (stirling_error(self.alpha) - stirling_error(self.alpha / (1 + grown)))
 
     @staticmethod
-    def alone(y: Array) -> Array:
+    def constant(y: Array) -> Array:
         """The part of -2 log likelihood that depends on y alone."""
         xp = backend(y).xp
         some = xp.maximum(y, 1)
         return xp.where(y > 0, xp.log(2 * np.pi * some) + 2 * stirling_error(1 / some), 0)
 
-    def dispersion_terms(
-        self, rows: Observed, judged: Judged, weight: Array, moments: Moments, loss: str
-    ) -> tuple[Array, Array, Array]:
+    def dispersion_terms(self, working: LinkWorking, residuals: Residuals) -> tuple[Array, Array, Array]:
         """Classically it is the likelihood's score, which near Poisson's is the other, with less rounding."""
-        seen, expected, slope = super().dispersion_terms(rows, judged, weight, moments, loss)
-        if loss != "squared":
+        seen, expected, slope = super().dispersion_terms(working, residuals)
+        if self.loss.is_robust:
             return seen, expected, slope
-        ops, least = backend(rows.y), np.finfo(rows.y.dtype).eps ** 0.3
+        y = working.batch.observed.y
+        ops, least = backend(y), np.finfo(y.dtype).eps ** 0.3
         xp, size = ops.xp, 1 / ops.xp.maximum(self.dispersion, least)
-        ratio = self.dispersion / judged.variance  # the mean over itself plus `size`
+        ratio = self.dispersion / residuals.variance  # the mean over itself plus `size`
         score = (
-            ops.digamma(rows.y + size)
+            ops.digamma(y + size)
             - ops.digamma(size)
             + xp.log(xp.maximum(1 - ratio, 1e-30))
-            - ratio * judged.working
+            - ratio * residuals.working
         )
         exact = expected - 2 * size**2 * score
         return xp.where(self.dispersion > least, exact, seen), expected, slope / (1 + self.dispersion * ratio)
 
-    def is_known(self, loss: str) -> bool:
-        return loss == "squared"
+    @property
+    def has_known_variance(self) -> bool:
+        return not self.loss.is_robust
+
+    @property
+    def variance_text(self) -> str:
+        return f"the variance is mean + {self.dispersion:.3g} mean^2"
+
+    def summary_line(self, labels: tuple) -> str:
+        return f"; {self.variance_text}"
 
     def tail(self, rows: Observed, link: np.ndarray, above: np.ndarray) -> np.ndarray:
         y, mean = np.minimum(rows.y, 1e15), np.exp(bounded(link))
@@ -102,10 +131,12 @@ class NegativeBinomial(Family):
         )
         return np.maximum(up_to - self._chance(y, self._deviance(y, mean)) / 2, up_to / 2)
 
-    def quantile(self, chance: np.ndarray, link: np.ndarray, doubt: np.ndarray) -> np.ndarray:
+    def quantile(self, chance: np.ndarray, link: np.ndarray, link_variance: np.ndarray) -> np.ndarray:
         """SciPy's search can abort the process on extreme means, so those are scaled down to it."""
         mean = np.exp(np.nan_to_num(link).clip(*_SEARCHED))
-        size, ratio = self._shape(mean, self.dispersion + np.nan_to_num(doubt) * (1 + self.dispersion))
+        size, ratio = self._shape(
+            mean, self.dispersion + np.nan_to_num(link_variance) * (1 + self.dispersion)
+        )
         counts = import_module("scipy.stats").nbinom.ppf(chance, size, 1 - np.maximum(ratio, 1e-15))
         return np.round(counts * np.exp(np.maximum(link - _SEARCHED[1], 0)))
 
@@ -116,7 +147,7 @@ class NegativeBinomial(Family):
 
     def _chance(self, y: Array, deviance: Array) -> Array:
         """In the saddlepoint form, which has no large terms to cancel."""
-        return backend(y).xp.exp(-(deviance + self.alone(y) + self.cost(Observed(y, 0, None))) / 2)
+        return backend(y).xp.exp(-(deviance + self.constant(y) + self.normaliser(Observed(y, 0, None))) / 2)
 
     def _deviance(self, y: Array, mean: Array) -> Array:
         xp, alpha, least = backend(y).xp, self.alpha, np.finfo(y.dtype).eps - 1

@@ -1,13 +1,11 @@
 """Counts whose variance is their mean, unless the rows show more: then they are negative binomial."""
 
-from typing import Self
-
 from jaxrbf.smooth.families.negative_binomial import NegativeBinomial
 
 
 class Poisson(NegativeBinomial):
-    tested = True
+    tests_dispersion = True
 
-    def held(self, loss: str) -> Self:
-        """The classical fit is Poisson's own. Only its outliers and intervals allow for a dispersion."""
-        return self._replace(dispersion=0 * self.dispersion) if loss == "squared" else self
+    def summary_line(self, labels: tuple) -> str:
+        more = f"the counts vary more than a Poisson allows ({self.variance_text})"
+        return self.allowing_for(more) if self.dispersion else ""

@@ -7,7 +7,7 @@ from scipy.special import ndtr, softmax, stdtr
 from jaxrbf.robust.outliers import CUTOFF
 
 _SMALL = 64  # rows
-_RATIOS = np.array([1, 2, 3, 4.5, 7, 10, 15])  # of a level's noise to that by which it was judged
+_RATIOS = np.array([1, 2, 3, 4.5, 7, 10, 15])  # of a level's noise to that by which it was standardised
 _NOISIER = 0.1  # the prior chance of a ratio above 1
 _PRIOR = np.r_[1 - _NOISIER, _NOISIER / _RATIOS[1:] / (1 / _RATIOS[1:]).sum()]
 _EDGES = np.r_[0, 1, 2, 3 * 1.5 ** np.arange(8), np.inf]  # of classes of residuals, in scales
@@ -22,12 +22,12 @@ def variance_ratios(
     if rows.min() > _SMALL:
         return np.ones(len(rows))
     cell = level * classes + _EDGES[1:-1].searchsorted(abs(u))
-    own = np.bincount(cell, count, len(rows) * classes).reshape(-1, classes)
-    usual = own.sum(axis=0) - own + _PRIOR_ROWS * 2 * np.diff(stdtr(4, _EDGES))
+    counts = np.bincount(cell, count, len(rows) * classes).reshape(-1, classes)
+    usual = counts.sum(axis=0) - counts + _PRIOR_ROWS * 2 * np.diff(stdtr(4, _EDGES))
     usual /= usual.sum(axis=1, keepdims=True)
     bad = usual[:, _EDGES[:-1] >= CUTOFF].sum(axis=1, keepdims=True) + 0.01
     wider = ((1 - bad) * 2 * np.diff(ndtr(_EDGES / ratio)) + bad * usual for ratio in _RATIOS[1:])
-    likelihood = (own * np.log([usual, *wider])).sum(axis=2).T
+    likelihood = (counts * np.log([usual, *wider])).sum(axis=2).T
     # The level's effect was fitted to these rows. Integrating it out gives one factor of the ratio.
     means = softmax(likelihood + np.log(_PRIOR * _RATIOS), axis=1) @ _RATIOS**2
     return np.where((rows > 1) & (rows <= _SMALL), means, 1)

@@ -1,32 +1,42 @@
 """A fit as a weighted linear model, in a basis and with a penalty that allow for a rougher truth."""
 
-from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxrbf.data.inputs import Problem
-from jaxrbf.runtime.backends import leafwise
-from jaxrbf.smooth.absorbed import Absorbed
-from jaxrbf.smooth.curves import frame_of, shape_of, tables_of, unit_of
-from jaxrbf.smooth.far_rows import without_far_rows
-from jaxrbf.smooth.grids import Grid
+from jaxrbf.problem import Controls, Rows, Settings, Solution
+from jaxrbf.runtime.backends import in_float64, leafwise
+from jaxrbf.runtime.blocks import over_blocks, slices
+from jaxrbf.runtime.threads import one_blas_thread
+from jaxrbf.smooth.algebra.blocks import Basis, Blocks, TermBlock
+from jaxrbf.smooth.algebra.levels import Absorbed
+from jaxrbf.smooth.algebra.matrix import BINNED_ROWS, model_matrix
+from jaxrbf.smooth.algebra.system import Normal
 from jaxrbf.smooth.inference.sampling import Excess, sampling_weights
-from jaxrbf.smooth.inference.sums import Weighed, row_sums, weighed
-from jaxrbf.smooth.joint import Joint, Patch, with_constant
-from jaxrbf.smooth.sample import place
-from jaxrbf.smooth.system import Normal
-from jaxrbf.smooth.tables import Basis
+from jaxrbf.smooth.predictor import FittedTerms, reweigh, smoothness_of
 from jaxrbf.smooth.terms import Terms, terms_of
-from jaxrbf.smooth.terms.gridded import Gridded
+from jaxrbf.smooth.working import Working
 
 _RIDGE = 1e-10  # where rows say nothing about a function, its band is wide and not undefined
 _MANY = 1e9  # degrees of freedom, for a variance that is known
 _CHOSEN = 1.4  # a curve's degrees of freedom count this much, for its smoothness was chosen to fit
+
+
+class SandwichSums(NamedTuple):
+    """With b the functions, w the robustness weights and i the information."""
+
+    means: Float[np.ndarray, "size"]  # count b
+    normal: Normal  # i w b b', and i w b fitted
+    meat: Normal  # the same, times each row's variance over what i implies
+    score: Float[np.ndarray, "size"]  # i w b residual
+    binned: Float[np.ndarray, "terms nodes"]  # the scores
+    score_square: float
+    information: float
+    curvature: float  # i psi'
+    square: float  # i psi^2
 
 
 class Reduced(NamedTuple):
@@ -40,70 +50,67 @@ class Reduced(NamedTuple):
 
 
 class Linearised:
-    """The response is in scales, and the sums are over the rows, not their means."""
+    """The response is in the family's unit, and the sums are over the rows, not their means."""
 
-    def __init__(self, problem: Problem, solution: Any) -> None:
-        self.settings, stiffness = problem.settings(bandwidth_given=False), float(problem.controls.stiffness)
-        solution = leafwise(lambda leaf: leaf.astype(float) if leaf.dtype.kind == "f" else leaf, solution)
-        self.terms, self.loss, self._curves = terms_of(self.settings), self.settings.loss, solution.curves
-        self.table, self.scale, self.edf = solution.curves.table, float(unit_of(solution)), solution.edf
-        self.fit = tables_of(solution, self.terms, float(problem.controls.tuning))
-        self._frame, repeats = frame_of(solution, 1e100), solution.curves.repeats
-        self.rows = problem.rows._replace(count=problem.rows.count / repeats)
-        family, weights = self.fit.family, sampling_weights(problem.rows, float(repeats))
-        self.sampling, self._excess = Excess(weights), weights
-        if family is not None and family.separates and np.ptp(weights) > 0:
-            rows, information, _ = self.weighed(slice(None))
-            chance = family.mean(rows.more.link) if family.binary else None
-            self.sampling = Excess.of_discrete(self.rows, weights, chance)
-            self._excess = self.sampling.about(information, rows.weight * (rows.residual / rows.noise) ** 2)
-        basis, patches = (
-            _loose_basis(self.terms, solution),
-            zip(self.terms.gridded, self._curves.patches, strict=True),
-        )
-        self.joint = Joint(
-            basis._replace(penalty=stiffness * basis.penalty),
-            tuple(term.loosened(own) for (_, term), own in patches),
-        )
-        self.sums = sums = row_sums(self.weighed, len(self.rows.y), self.joint, self.fit, self.loss)
+    @one_blas_thread()
+    def __init__(
+        self, rows: Rows, solution: Solution[FittedTerms], controls: Controls, settings: Settings
+    ) -> None:
+        self.solution: Solution[FittedTerms] = leafwise(in_float64, solution)
+        fitted, mean_curvature = self.solution.curves, float(controls.mean_curvature)
+        self.settings, self.terms, self.family = settings, terms_of(settings), fitted.family
+        self.rows = rows._replace(count=rows.count / fitted.design_effect)
+        self.sampling, self.row_excess = self._sampling(sampling_weights(rows, float(fitted.design_effect)))
+        basis = _loose_basis(self.terms, self.solution)
+        basis = basis._replace(penalty=mean_curvature * basis.penalty)
+        self.blocks = Blocks(basis, tuple(map(_loosened, fitted.blocks)))
+        # Levels need all the rows at once.
+        parts = [slice(None)] if fitted.blocks else slices(len(rows.y), 1, BINNED_ROWS)
+        sums = self.sums = over_blocks(self._sums, parts)
 
-        # Each row's own psi' and psi^2 are noisy, so their means are shared out by the smoother w.
+        # A row's psi' and psi^2 are noisy, so their means are shared out by the smoother w.
         count, weight = sums.means[0], sums.normal.gram[0, 0]
-        is_smooth = np.array([term.grows for term in self.terms])
-        self.residual_df = max(count - 1 - float(self.edf @ np.where(is_smooth, _CHOSEN, 1)), 1)
-        self.curvature = max(sums.curvature / weight, 0.3 * stiffness)
+        used = self.solution.edf @ [_CHOSEN if term.has_bandwidth else 1 for term in self.terms]
+        self.residual_df = max(count - 1 - float(used), 1)
+        self.curvature = max(sums.curvature / weight, 0.3 * mean_curvature)
         self.variance = sums.square / weight / self.curvature**2 * count / self.residual_df
-        if family is not None and family.is_known(self.loss):
+        if self.family.has_known_variance:
             self.variance, self.residual_df = 1.0, _MANY
         self.excess = sums.meat.gram[0, 0] / weight  # of a row's variance over what its weight implies
         self.penalty = self.penalty_for(sums.information)
-        self.floor = (
-            1e3 * _RIDGE * self.variance * sums.meat.gram[0, 0]
-        )  # a score with less variance is rounding
+        self.rounding = 1e3 * _RIDGE * self.variance * sums.meat.gram[0, 0]  # in the variance of a score
         self.target = sums.normal.target + sums.score / self.curvature
 
-    def penalty_for(self, information: float) -> Float[np.ndarray, "size"]:
-        return information * (self.joint.penalty / self.curvature + _RIDGE)
+    @cached_property
+    def working(self) -> Any:
+        """Of all the rows at once."""
+        return self._weighed(slice(None))
 
-    def weighed(self, part: slice) -> Weighed:
-        own = leafwise(lambda leaf: leaf[part].astype(float), self.rows)
-        with np.errstate(over="ignore"):
-            block = without_far_rows(place(own, self._frame, self.terms), self._curves.trusted)
-            return weighed(block, self._excess[part], self.fit, self.loss)
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Each term's coefficients."""
+        spans = spans_of(np.r_[-1, self.blocks.basis.owner[1:]])
+        for (index, _), span in zip(self.terms.standalone, self.blocks.spans[1:], strict=True):
+            spans[index] = span
+        return spans
 
-    def gridded(self) -> Iterator[tuple[tuple[int, Gridded], Patch, slice, Grid]]:
-        """Each term that has a grid, with its coefficients' places."""
-        places = (slice(own.start, own.stop) for own in self.joint.split(range(len(self.penalty)))[1:])
-        return zip(self.terms.gridded, self.joint.patches, places, self.table.grids, strict=True)
+    @cached_property
+    def block_of(self) -> list[int]:
+        """Each term's block."""
+        others = {index: k for k, (index, _) in enumerate(self.terms.standalone, 1)}
+        return [others.get(index, 0) for index in range(len(self.terms))]
 
     @cached_property
     def absorbed(self) -> Absorbed:
         levels: Any = self.sums.normal.levels
-        return levels.penalised(self.penalty[self.joint.dense :])
+        return levels.penalised(self.penalty[self.blocks.dense :])
 
     @cached_property
     def loadings(self) -> np.ndarray:
         return self.absorbed.solve(self.sums.normal.cross)
+
+    def penalty_for(self, information: float) -> Float[np.ndarray, "size"]:
+        return information * (self.blocks.penalty / self.curvature + _RIDGE)
 
     def about(self, normal: Normal, meat: Normal, variance: float) -> "Linearised":
         """The same model about another fit, with these normal equations of its working response."""
@@ -111,32 +118,81 @@ class Linearised:
         for cached in ("absorbed", "loadings"):
             vars(other).pop(cached, None)
         other.sums = self.sums._replace(normal=normal, meat=meat, information=normal.gram[0, 0])
-        other.target, other.penalty = normal.target, self.penalty_for(normal.gram[0, 0])
-        other.variance = variance
+        other.target, other.penalty, other.variance = (
+            normal.target,
+            self.penalty_for(normal.gram[0, 0]),
+            variance,
+        )
         return other
 
-    def reduced(self) -> "Reduced":
-        normal, meat, size = self.sums.normal, self.sums.meat, self.joint.dense
+    def reduced(self) -> Reduced:
+        normal, meat, size = self.sums.normal, self.sums.meat, self.blocks.dense
         gram, scatter, target, penalty = normal.gram, meat.gram, self.target[:size], self.penalty[:size]
         if meat.levels is not None:
             loadings = self.loadings
-            own = meat.levels.times(loadings) + self.excess * self.absorbed.penalty[:, None] * loadings
+            of_levels = meat.levels.times(loadings) + self.excess * self.absorbed.penalty[:, None] * loadings
             gram = gram - self.absorbed.taken(normal.cross, loadings)
-            scatter = scatter - meat.cross.T @ loadings + loadings.T @ (own - meat.cross)
+            scatter = scatter - meat.cross.T @ loadings + loadings.T @ (of_levels - meat.cross)
             target = target - self.target[size:] @ loadings
         inverse = np.linalg.inv(gram + np.diag(penalty))
         return Reduced(gram, inverse, target, self.variance * scatter, self.variance * self.excess * penalty)
 
+    @np.errstate(over="ignore")
+    def _weighed(self, part: slice) -> Working:
+        return reweigh(
+            leafwise(lambda leaf: leaf[part].astype(float), self.rows), self.solution, self.terms, 1e100
+        )
 
-def _loose_basis(terms: Terms, solution: Any) -> Basis:
+    def _sampling(self, weights: np.ndarray) -> tuple[Excess, np.ndarray]:
+        """What the sampling weights make of each row's variance: about any fit, and about this one."""
+        if not self.family.is_discrete or np.ptp(weights) == 0:
+            return Excess(weights), weights
+        rows = self.working
+        excess = Excess.of_discrete(
+            self.rows, weights, self.family.mean(rows.link) if self.family.is_labels else None
+        )
+        squares = rows.weight * (rows.residual / rows.deviation) ** 2
+        return excess, excess.about(rows.information * rows.weight, squares)
+
+    def _sums(self, part: slice) -> SandwichSums:
+        rows = self.working if len(self.rows.y[part]) == len(self.rows.y) else self._weighed(part)
+        weight, excess = rows.information * rows.weight, self.row_excess[part] * rows.variance_ratio
+        matrix, count, scores = (
+            model_matrix(self.blocks, rows.batch.places),
+            rows.batch.count,
+            rows.binned(rows.score),
+        )
+        return SandwichSums(
+            means=self.blocks.project(rows.binned(count)),
+            normal=(normal := matrix.normal(weight, rows.fitted)),
+            meat=normal if np.all(excess == 1) else matrix.normal(weight * excess, rows.fitted),
+            score=self.blocks.project(scores),
+            binned=scores[0],
+            score_square=rows.score**2 @ (1 / np.where(count > 0, count, 1)),
+            information=rows.information.sum(),
+            curvature=rows.information @ rows.curvature,
+            square=rows.information * rows.efficiency @ (rows.weight * rows.residual / rows.deviation) ** 2,
+        )
+
+
+def spans_of(owner: np.ndarray) -> list[slice]:
+    """Each term's functions in the first block, given their terms in order, with -1 for the intercept."""
+    return [slice(*np.searchsorted(owner, [term, term + 1])) for term in range(owner.max() + 1)]
+
+
+def _loose_basis(terms: Terms, solution: Solution[FittedTerms]) -> Basis:
     """With each term's functions together, in the order of the terms."""
-    curves = solution.curves
+    fitted, by = solution.curves, solution.curves.family.roughening
     basis = terms.basis(
-        lambda term, *own: term.loose(*own, curves.family is not None),
-        curves.axes,
-        shape_of(solution),
-        curves.density,
+        lambda term, *parts: term.loose(*parts, by), fitted.axes, smoothness_of(solution), fitted.density
     )
     used = basis.functions.any(axis=1)
     order = np.flatnonzero(used | ~np.isin(basis.owner, basis.owner[used]))  # every term keeps some
-    return with_constant(leafwise(itemgetter(order[np.argsort(basis.owner[order], kind="stable")]), basis))
+    return basis.subset(order[np.argsort(basis.owner[order], kind="stable")]).with_constant()
+
+
+def _loosened(block: TermBlock) -> TermBlock:
+    """An effect that was too weak to show may yet be there."""
+    roughness = block.parts[1:].sum(axis=0)
+    most = (2 / np.count_nonzero(roughness == roughness.min())) ** 0.5
+    return block._replace(smoothing=1 / (1 / block.smoothing + 1 / most))

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxrbf.smooth.families.family import Judged, bounded
-from jaxrbf.smooth.grids import read_all
+from jaxrbf.smooth.algebra.matrix import model_matrix
+from jaxrbf.smooth.algebra.tables import read_all
+from jaxrbf.smooth.families.exponential import Residuals, bounded
 from jaxrbf.smooth.inference.linearised import Linearised
-from jaxrbf.smooth.system import Design
 
 ABSENT = 1e6  # a penalty of this many times the information leaves nothing of an effect
 _UNDERSTATED = 1.25  # the deviance over its quadratic approximation, from which that will not do
@@ -24,12 +24,12 @@ class NullModels:
     """The rows keep the fit's robustness weights, or else those that the term explains would be rejected."""
 
     def __init__(self, model: Linearised) -> None:
-        self._model, (self._rows, self._information, _) = model, model.weighed(slice(None))
-        self._family, self._mass = self._rows.more.family, self._rows.block.mass * self._rows.weight
-        self._observed: Any = self._rows.block.observed
+        self._model, self._rows, rows = model, model.working, model.working
+        self._family, self._observed = rows.family.for_terms(), rows.batch.observed
+        self._mass, self._information = rows.batch.mass * rows.weight, rows.information * rows.weight
         self._least = self._deviance(self._rows.fitted)
 
-    def without(self, term: int, span: slice) -> tuple[Linearised, float] | None:
+    def without(self, term: int) -> tuple[Linearised, float] | None:
         """The model about the fit without the term, and a bound on the deviance that this adds.
 
         The bound is that of the other terms' sum, shifted and stretched. The result is None if that is about
@@ -51,35 +51,36 @@ class NullModels:
         fitted = self._reweighted(stretched, min(constant, fitted, key=self._deviance))
         if (added := self._deviance(fitted) - self._least) < expected:
             return None
-        design = Design(model.joint, rows.places, rows.block.cells)
+        matrix = model_matrix(model.blocks, rows.batch.places)
 
         def refitted(weight: np.ndarray, values: np.ndarray) -> np.ndarray:
-            normal, penalty = design.normal(weight, values), model.penalty_for(weight.sum())
-            penalty[span] = ABSENT * weight.sum()
-            curves, grids = model.joint.tables(normal.solver(penalty).solve(normal.target), len(model.terms))
-            return read_all(rows.block.cells, grids, rows.places.read(curves))
+            normal, penalty = matrix.normal(weight, values), model.penalty_for(weight.sum())
+            penalty[model.spans[term]] = ABSENT * weight.sum()
+            return read_all(
+                rows.batch.places, model.blocks.tables(normal.factor(penalty).solve(normal.target))
+            )
 
-        return self._about(design, self._reweighted(refitted, fitted)), added
+        return self._about(matrix, self._reweighted(refitted, fitted)), added
 
-    def _about(self, design: Design, fitted: Float[np.ndarray, "rows"]) -> Linearised:
+    def _about(self, matrix: Any, fitted: Float[np.ndarray, "rows"]) -> Linearised:
         model, family, link = self._model, self._family, fitted + self._observed.offset
-        weight, values, judged = self._working(fitted)
-        normal, known = design.normal(weight, values), family.is_known(model.loss) and not family.dispersion
-        excess = model.sampling.about(weight, self._rows.weight * judged.working**2 / judged.variance)
-        meat = normal if np.all(excess == 1) else design.normal(weight * excess, values)
-        return model.about(normal, meat, 1.0 if known else self._dispersion(link, judged))
+        weight, values, residuals = self._working(fitted)
+        normal, known = matrix.normal(weight, values), family.has_known_variance and not family.dispersion
+        excess = model.sampling.about(weight, self._rows.weight * residuals.working**2 / residuals.variance)
+        meat = normal if np.all(excess == 1) else matrix.normal(weight * excess, values)
+        return model.about(normal, meat, 1.0 if known else self._dispersion(link, residuals))
 
-    def _dispersion(self, link: Float[np.ndarray, "rows"], judged: Judged) -> float:
+    def _dispersion(self, link: Float[np.ndarray, "rows"], residuals: Residuals) -> float:
         """Pearson's, with the null model's variances, since the fit's leave out its zeros.
 
         It is the lesser of two: the term inflates that about the null model, and outliers that about the fit.
         """
-        family, mass, (_, residual, variance) = self._family, self._rows.block.mass, judged
-        means = self._observed._replace(y=family.mean(bounded(self._rows.more.link)))
-        explained = family.judge(means, link).working
+        family, mass, (_, residual, variance) = self._family, self._rows.batch.mass, residuals
+        means = self._observed._replace(y=family.mean(bounded(self._rows.link)))
+        explained = family.residuals(means, link).working
         about_null = self._mass @ (residual**2 / variance) / max(self._mass.sum() - 1, 1)
-        freedom = max(mass.sum() - 1 - self._model.edf.sum(), 1)
-        return max(min(about_null, mass @ ((residual - explained) ** 2 / variance) / freedom), 1)
+        df = max(mass.sum() - 1 - self._model.solution.edf.sum(), 1)
+        return max(min(about_null, mass @ ((residual - explained) ** 2 / variance) / df), 1)
 
     def _reweighted(
         self, solve: Callable[[np.ndarray, np.ndarray], np.ndarray], fitted: np.ndarray
@@ -88,24 +89,25 @@ class NullModels:
         for _ in range(_STEPS):
             weight, values, _ = self._working(fitted)
             change = solve(weight, values) - fitted
-            fitted = fitted + change * self._family.stride(fitted + self._observed.offset, change, weight > 0)
+            fitted = fitted + change * self._family.step_limit(
+                fitted + self._observed.offset, change, weight > 0
+            )
             if weight @ change**2 < _SMALL:
                 break
         return fitted
 
-    def _working(self, fitted: Float[np.ndarray, "rows"]) -> tuple[np.ndarray, np.ndarray, Judged]:
+    def _working(self, fitted: Float[np.ndarray, "rows"]) -> tuple[np.ndarray, np.ndarray, Residuals]:
         """The weights and the response, with the family's prior, and what they are made of."""
-        _, residual, variance = judged = self._family.judge(self._observed, fitted + self._observed.offset)
+        _, residual, variance = residuals = self._family.residuals(
+            self._observed, fitted + self._observed.offset
+        )
         precision = 1 / variance + self._family.prior(fitted)
-        return self._mass * precision, (fitted + residual) / (variance * precision), judged
+        return self._mass * precision, (fitted + residual) / (variance * precision), residuals
 
     def _effect(self, term: int) -> Float[np.ndarray, "rows"]:
-        for grid, cells, table in zip(
-            self._model.table.grids, self._rows.block.cells, self._model.fit.grids, strict=True
-        ):
-            if grid.term == term:
-                return cells.read(table)
-        return self._rows.components[term]
+        block = self._model.block_of[term]
+        places, table = self._rows.batch.places[block], self._rows.estimate.tables[block]
+        return places.read(table) if block else places.each(table)[term]
 
     def _deviance(self, fitted: Float[np.ndarray, "rows"]) -> float:
         return self._mass @ self._family.deviance(self._observed, fitted + self._observed.offset)

@@ -13,16 +13,21 @@ PerRow = Float[np.ndarray, "rows"]
 _OBSERVED = 1 / 3  # so one row adds at most 3 to a chi-square, short of significance at 5%
 
 
-def sampling_weights(rows: Rows, repeats: float) -> PerRow:
+def equal_rows(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each set of equal ones, and each row's set."""
+    hashes = hash_pandas_object(DataFrame(np.column_stack(columns)), index=False)
+    return np.unique(hashes, return_index=True, return_inverse=True)[1:]
+
+
+def sampling_weights(rows: Rows, design_effect: float) -> PerRow:
     """Each row's weight, with that of its copies, over the design effect and its `prob`."""
     prob = rows.prob.astype(float)
-    if repeats != 1:
-        hashes = hash_pandas_object(DataFrame(np.c_[rows.x, rows.y]), index=False)
-        same = np.unique(hashes, return_inverse=True)[1]
+    if design_effect != 1:
+        _, same = equal_rows(rows.x, rows.y)
         # The fit took them for copies only if that gives its design effect.
-        for own in (np.bincount(same, rows.count)[same], rows.count):
-            if np.isclose(np.average(own, weights=rows.count), repeats, rtol=0.01, atol=0):
-                return own / repeats / prob
+        for weights in (np.bincount(same, rows.count)[same], rows.count):
+            if np.isclose(np.average(weights, weights=rows.count), design_effect, rtol=0.01, atol=0):
+                return weights / design_effect / prob
     return 1 / prob
 
 

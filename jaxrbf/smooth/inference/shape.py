@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtr, ndtri, stdtrit
 
-from jaxrbf.smooth.tails import attached, histogram, reach
+from jaxrbf.smooth.families.tails import attached, find_ends, histogram
 
 DEVIATES = np.linspace(-5, 5, 101)  # of the normal, at whose probabilities quantiles are tabulated
 _TESTED = np.array([-2, -1.5, -1, 1, 1.5, 2])
@@ -16,8 +16,8 @@ _BINS, _STEP = 8192, 1 / 512  # of the inverse hyperbolic sine of a residual
 def departure(
     u: Float[np.ndarray, "rows"], count: np.ndarray, mass: np.ndarray, residual_df: float
 ) -> Float[np.ndarray, "deviates"]:
-    """From the rows that are not detached. It is 0 unless they are clearly not normal."""
-    near = attached(u, reach(histogram(u, count)).errors)
+    """From the rows before any gap in a tail. It is 0 unless they are clearly not normal."""
+    near = attached(u, find_ends(histogram(u, count)).errors)
     rows = count @ near
     index = (np.arcsinh(u) / _STEP + _BINS / 2 + 0.5).clip(0, _BINS - 1).astype(np.intp)
     shares = np.bincount(index, mass * near) / (mass @ near)

@@ -11,59 +11,58 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import fdtrc
 
+from jaxrbf.smooth.algebra.blocks import TermBlock
 from jaxrbf.smooth.inference.linearised import Linearised, Reduced
 from jaxrbf.smooth.inference.null_model import ABSENT, NullModels
-from jaxrbf.smooth.joint import Patch
 
 _SIZES = np.array([1, 2, 4, 8, 16])
 _MOST = 600  # functions of an interaction
-_BEYOND_DOUBT = 1e-12  # a p-value that no other test need lower
+_DECISIVE = 1e-12  # a p-value that no other test need lower
 
 
-def p_values(model: Linearised, system: Reduced, spans: list[slice], inflated: np.ndarray) -> np.ndarray:
-    """`spans` are the curves' coefficients, and `inflated` the factors on the terms' variances."""
-    patches = {j: (patch, span) for (j, _), patch, span, _ in model.gridded()}
+def p_values(model: Linearised, system: Reduced, factors: np.ndarray) -> np.ndarray:
+    """`factors` are those that correlated errors put on the terms' variances."""
 
     def test(j: int, about: Linearised, system: Reduced, deviance: float) -> float:
         """No sum of squares may exceed the `deviance`, as one event in a rare level would make it."""
-        patch, span = patches.get(j, (None, spans[j]))
-        most = deviance / (about.variance * about.excess * inflated[j] + 1e-300)
-        if patch is None:
-            order, unit = np.arange(span.stop - span.start), model.terms[j].tested
-        elif patch.sides:
-            order, unit = tested(patch)
-        else:
+        block, span = model.blocks.all[model.block_of[j]], model.spans[j]
+        most = deviance / (about.variance * about.excess * factors[j] + 1e-300)
+        if block.is_diagonal:
             return _levels_p_value(about, span, most)
+        order, unit = (
+            tested(block) if model.block_of[j] else (np.arange(span.stop - span.start), model.terms[j].tested)
+        )
         score, covariance = _adjusted_score(system, span.start + order)
-        squares = independent_squares(score, inflated[j] * covariance, model.floor)
-        return p_value(squares, model.residual_df / inflated[j], unit, most)
+        squares = independent_squares(score, factors[j] * covariance, model.rounding)
+        return p_value(squares, model.residual_df / factors[j], unit, most)
 
-    values = np.array([test(j, model, system, np.inf) for j in range(len(spans))])
-    doubtful = np.flatnonzero(values > _BEYOND_DOUBT)
-    if model.fit.family is not None and model.fit.family.separates and len(doubtful):
+    values = np.array([test(j, model, system, np.inf) for j in range(len(model.terms))])
+    if model.family.is_discrete and (values > _DECISIVE).any():
         nulls = NullModels(model)
-        for j in doubtful.tolist():
-            if found := nulls.without(j, patches[j][1] if j in patches else spans[j]):
+        for j in np.flatnonzero(values > _DECISIVE).tolist():
+            if found := nulls.without(j):
                 null, deviance = found
                 values[j] = test(j, null, null.reduced(), deviance)
     return values
 
 
-def _adjusted_score(system: Reduced, own: Int[np.ndarray, "tested"]) -> tuple[np.ndarray, np.ndarray]:
+def _adjusted_score(system: Reduced, index: Int[np.ndarray, "tested"]) -> tuple[np.ndarray, np.ndarray]:
     """These coefficients' score, and its covariance, once all others have been fitted."""
-    adjusted = system.inverse[:, own] @ np.linalg.inv(system.inverse[np.ix_(own, own)])
+    adjusted = system.inverse[:, index] @ np.linalg.inv(system.inverse[np.ix_(index, index)])
     others = system.prior.copy()
-    others[own] = 0
+    others[index] = 0
     return system.target @ adjusted, adjusted.T @ (system.meat @ adjusted + others[:, None] * adjusted)
 
 
-def tested(patch: Patch) -> tuple[Int[np.ndarray, "tested"], int]:
+def tested(block: TermBlock) -> tuple[Int[np.ndarray, "tested"], int]:
     """An interaction's functions from smooth to rough, and how many independent ones are the smoothest."""
-    roughness = patch.parts[1:].sum(axis=0)
+    roughness = block.parts[1:].sum(axis=0)
     order = np.argsort(roughness, kind="stable")
     smoothest = np.count_nonzero(roughness == roughness.min())
-    lead = np.unravel_index(order[:smoothest], [len(side) for side in patch.sides])
-    ranks = [np.linalg.matrix_rank(side[np.unique(own)]) for side, own in zip(patch.sides, lead, strict=True)]
+    lead = np.unravel_index(order[:smoothest], [len(side) for side in block.sides])
+    ranks = [
+        np.linalg.matrix_rank(side[np.unique(used)]) for side, used in zip(block.sides, lead, strict=True)
+    ]
     return order[: min(_SIZES[-1] * smoothest, _MOST)], max(int(np.prod(ranks)), 1)
 
 
@@ -97,13 +96,16 @@ def _levels_p_value(model: Linearised, span: slice, most: float) -> float:
     """The F test of the levels' scores, once all other terms have been fitted."""
     penalty, absent = model.penalty.copy(), ABSENT * model.sums.information
     penalty[span] = absent
-    system = model.sums.normal.solver(penalty)
-    absorbed, own = system.absorbed, slice(span.start - len(system.inverse), span.stop - len(system.inverse))
+    system = model.sums.normal.factor(penalty)
+    absorbed, index = (
+        system.absorbed,
+        slice(span.start - len(system.inverse), span.stop - len(system.inverse)),
+    )
     assert absorbed is not None
-    information = absorbed.information[own] + 1e-30
-    score, variance = absent * system.solve(model.target)[span], absent * system.passed(penalty)[span]
-    freedom = (variance / information).sum()
-    if freedom < 0.5:
+    information = absorbed.information[index] + 1e-30
+    score, variance = absent * system.solve(model.target)[span], absent * system.edf(penalty)[span]
+    df = (variance / information).sum()
+    if df < 0.5:
         return 1.0
     square = (score**2 / information).sum() / (model.variance * model.excess)
-    return float(fdtrc(freedom, model.residual_df, min(square, most) / freedom))
+    return float(fdtrc(df, model.residual_df, min(square, most) / df))

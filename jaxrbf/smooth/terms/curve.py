@@ -1,47 +1,44 @@
 """A smooth curve."""
 
-from typing import ClassVar
-
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxrbf.runtime.backends import Array, backend
-from jaxrbf.smooth.correlation import spectrum
+from jaxrbf.smooth.algebra.interpolation import locate, pick, shifted
 from jaxrbf.smooth.distribution import Distribution
-from jaxrbf.smooth.tables import locate, pick, shifted
+from jaxrbf.smooth.terms.cosines import cosine_basis, cutoff, demmler_reinsch, error_spectrum, frequencies
 from jaxrbf.smooth.terms.likelihood import likeliest
-from jaxrbf.smooth.terms.runs import CHANCE, is_run, shortest_run
+from jaxrbf.smooth.terms.misfit import CHANCE, is_run, shortest_run
 from jaxrbf.smooth.terms.term import (
     Axis,
     Density,
-    Evidence,
     Functions,
-    Shape,
-    Side,
-    Tally,
+    Margin,
+    PseudoData,
+    PseudoErrors,
+    Roughening,
+    Smoothness,
     Term,
     even_grid,
     smooth_ranks,
 )
-from jaxrbf.smooth.terms.waves import cutoff, orthonormal_waves, wave_numbers, waves
 
 _SHORTENED = 0.25  # what is left of a long gap, as a share of the rest of the range
 _MARGIN = 1 / 32  # the part of that at each end which is not compressed, so that no row lies where it is
 _FEW = 5
 _STRETCHES = 16
-_NEGLIGIBLE = 20  # a wave whose penalty is this many times its information is left out
+_NEGLIGIBLE = 20  # a cosine whose penalty is this many times its information is left out
 _START_SIZE, _START_CUTOFF, _ROWS_PER_FUNCTION = 8, 4.0, 8
-LOOSER, _LOOSEST, _TESTED = 0.7, 0.6, 16
-_MORE, _LEAST = 0.25, (3.0, 2.5, 1.0, 1.0)  # waves in a band under a family: beyond the fit's; and by degree
+_TESTED = 16  # cosines that the tests need
 _CROWDED = 1 / 3  # a side is warped if nine tenths of its rows lie within this share of its range
 
 
 class Curve(Term):
     """Its nodes are evenly spaced in z: the covariate with long gaps shortened, moved toward its ranks."""
 
-    grows = True
+    has_bandwidth = True
     tested = 1
-    looser: ClassVar[float] = LOOSER
+    functions_needed = 8
 
     def few(self, count: Array) -> Array:
         return backend(count).xp.minimum(_FEW, 0.1 * count)
@@ -59,9 +56,9 @@ class Curve(Term):
         kept = xp.where(
             np.arange(edges.shape[1]) % 2, lengths, xp.minimum(lengths, (_SHORTENED - 2 * _MARGIN) * rest)
         )
-        marks, taken = ops.running_sum(kept), ops.running_sum(lengths - kept)
-        width, taken = marks[:, -1:], taken / xp.where(taken[:, -1:] > 0, taken[:, -1:], 1)
-        quantiles = locate(edges, column.quantiles).each(marks / width)
+        shortened, taken = ops.running_sum(kept), ops.running_sum(lengths - kept)
+        width, taken = shortened[:, -1:], taken / xp.where(taken[:, -1:] > 0, taken[:, -1:], 1)
+        quantiles = locate(edges, column.quantiles).each(shortened / width)
 
         # These points are close where the rows are, so that the warps can be inverted by interpolation.
         grid = even_grid(self.nodes, width) + 0 * width
@@ -74,7 +71,7 @@ class Curve(Term):
         ranks, fine = by_warp(smooth_ranks(fine, quantiles)), by_warp(fine)
         warp = xp.asarray(self.warps * len(edges), dtype)[:, None]
         places = locate(fine + warp * (ranks - fine), by_warp(grid))
-        among_edges = locate(by_warp(marks / width), places.each(fine))
+        among_edges = locate(by_warp(shortened / width), places.each(fine))
         nodes = xp.concatenate([among_edges.each(by_warp(edges))[:, :-1], by_warp(end)], axis=1)
         tables = nodes, places.each(ranks), among_edges.each(by_warp(taken))
         numbers = warp, by_warp(width), by_warp(column.distinct)
@@ -82,57 +79,59 @@ class Curve(Term):
             *(t.reshape(-1, warps, self.nodes) for t in tables), *(n.reshape(-1, warps) for n in numbers)
         )
 
-    def given(self, share: Float[Array, "terms"]) -> Shape:
-        first = super().given(share).warp
-        return Shape(share, first + self.degrees[0], first)
+    def given(self, span: Float[Array, "terms"]) -> Smoothness:
+        first = super().given(span).warp
+        return Smoothness(span, first + self.degrees[0], first)
 
-    def size_for(self, shape: Shape, density: Density) -> Float[Array, "terms"]:
-        return _reach(shape, _stretches(density))[:, 0] + shape.degree.astype(density.dtype)
+    def size_for(self, smoothness: Smoothness, density: Density) -> Float[Array, "terms"]:
+        return _reach(smoothness, _stretches(density))[:, 0] + smoothness.degree.astype(density.dtype)
 
     def choose(
-        self, axis: Axis, tally: Tally, now: Shape, correlation: Array, evidence: Evidence
-    ) -> tuple[Shape, Array]:
-        return likeliest(axis, tally, now, correlation, evidence, self.size, self.degrees, self.periodic)
+        self, axis: Axis, data: PseudoData, now: Smoothness, autocorrelation: Array, errors: PseudoErrors
+    ) -> tuple[Smoothness, Array]:
+        return likeliest(axis, data, now, autocorrelation, errors, self.size, self.degrees, self.periodic)
 
-    def functions(self, axis: Axis, shape: Shape, density: Density) -> Functions:
-        return self._in_use(axis, shape, _reach(shape, _stretches(density)), self.size, self.degrees)
+    def functions(self, axis: Axis, smoothness: Smoothness, density: Density) -> Functions:
+        return self._in_use(
+            axis, smoothness, _reach(smoothness, _stretches(density)), self.size, self.degrees
+        )
 
-    def freedom(self, axis: Axis, shape: Shape, density: Density) -> Float[Array, "terms"]:
+    def df(self, axis: Axis, smoothness: Smoothness, density: Density) -> Float[Array, "terms"]:
         """A smoothing spline's, from its eigenvalues (Speckman 1985) at each stretch's density."""
         xp, local = backend(density).xp, _stretches(density)
-        wave = wave_numbers(np.arange(1, self.size, dtype=density.dtype), 0, self.periodic)
-        degree, used = shape.degree.astype(density.dtype)[:, None], (_reach(shape, local) - wave).clip(0, 1)
+        frequency = frequencies(np.arange(1, self.size, dtype=density.dtype), 0, self.periodic)
+        degree, used = (
+            smoothness.degree.astype(density.dtype)[:, None],
+            (_reach(smoothness, local) - frequency).clip(0, 1),
+        )
         powers = degree * (not self.periodic)
-        penalty = xp.minimum((wave + powers / 2) / cutoff(degree, shape.share[:, None]), 1e3) ** (
+        penalty = xp.minimum((frequency + powers / 2) / cutoff(degree, smoothness.span[:, None]), 1e3) ** (
             2 * degree + 2
         )
         passed = used[:, None] * local[..., None] / (local[..., None] + penalty[:, None] + 1e-30)
         return xp.minimum(
-            powers[:, 0] + passed.sum(axis=(1, 2)) / _STRETCHES, (axis.distinct - 1).astype(wave.dtype)
+            powers[:, 0] + passed.sum(axis=(1, 2)) / _STRETCHES, (axis.distinct - 1).astype(frequency.dtype)
         )
 
     def stiff(self, axis: Axis, density: Density, count: Array, terms: Array) -> Functions:
-        """The excess would meet a few rows beyond a gap wherever they lie, so for them it is left out."""
-        xp, freedom = backend(density).xp, count / (_ROWS_PER_FUNCTION * terms)
-        ends = xp.minimum(
-            *((density * end).sum(axis=1) for end in (axis.excess < 1e-9, axis.excess > 1 - 1e-9))
-        )
-        axis = axis._replace(excess=axis.excess * (count * ends > self.few(count) + 0.5)[:, None])
-        share = cutoff(1, xp.minimum(_START_CUTOFF, freedom)) + 0 * axis.width
-        first = self.given(share).warp
-        return self._in_use(axis, Shape(share, first + 1, first), _START_SIZE, _START_SIZE, (1,))
+        """The gaps' function would meet a few rows beyond a gap wherever they lie, and is then left out."""
+        xp, df = backend(density).xp, count / (_ROWS_PER_FUNCTION * terms)
+        ends = xp.minimum(*((density * end).sum(axis=1) for end in (axis.gaps < 1e-9, axis.gaps > 1 - 1e-9)))
+        axis = axis._replace(gaps=axis.gaps * (count * ends > self.few(count) + 0.5)[:, None])
+        span = cutoff(1, xp.minimum(_START_CUTOFF, df)) + 0 * axis.width
+        first = self.given(span).warp
+        return self._in_use(axis, Smoothness(span, first + 1, first), _START_SIZE, _START_SIZE, (1,))
 
-    def loose(self, axis: Axis, shape: Shape, density: Density, linked: bool) -> Functions:
-        """The bandwidth was itself estimated, so bands allow for a rougher curve than the fit."""
-        degree, share = np.maximum(shape.degree, 1), np.minimum(self.looser * shape.share, _LOOSEST)
-        if linked:  # such rows say little, so that the doubt is mostly about the first few waves
-            share = cutoff(
-                degree, np.maximum(cutoff(shape.degree, shape.share) + _MORE, np.take(_LEAST, shape.degree))
-            )
-        shape = Shape(share, degree, shape.warp)
-        reach = np.ceil(np.clip(_reach(shape, _stretches(density)), _TESTED + 1, density.shape[1] // 2))
+    def loose(self, axis: Axis, smoothness: Smoothness, density: Density, by: Roughening) -> Functions:
+        """A cycle has no ends, where a curve errs most, and so needs no factor."""
+        degree, factor = np.maximum(smoothness.degree, 1), 1 if self.periodic else by.factor
+        higher = np.maximum(
+            factor * cutoff(degree, smoothness.span) + by.added, np.take(by.least, smoothness.degree)
+        )
+        smoothness = Smoothness(cutoff(degree, higher), degree, smoothness.warp)
+        reach = np.ceil(np.clip(_reach(smoothness, _stretches(density)), _TESTED + 1, density.shape[1] // 2))
         reach *= self.periodic | (axis.distinct[:, None] > 2)
-        return self._in_use(axis, shape, reach, 2 ** int(np.log2(reach.max() + 3) + 1), (1, 2, 3))
+        return self._in_use(axis, smoothness, reach, 2 ** int(np.log2(reach.max() + 3) + 1), (1, 2, 3))
 
     def runs(self, sides: Float[Array, "terms 3 nodes"]) -> Int[Array, "terms nodes"]:
         ops = backend(sides)
@@ -150,37 +149,38 @@ class Curve(Term):
         return ops.cond(opens.any(), numbered, lambda: xp.zeros(opens.shape, "int32"))
 
     def is_coarse(
-        self, axis: Axis, shape: Shape, density: Density, scores: Array, correlation: Array
+        self, axis: Axis, smoothness: Smoothness, density: Density, scores: Array, autocorrelation: Array
     ) -> Bool[Array, "terms"]:
-        """The bandwidth asks for more waves, or a fine one stands out in the scores."""
-        by_chance = spectrum(correlation, axis.distinct, np.arange(self.nodes, dtype=scores.dtype))
+        """The bandwidth asks for more cosines, or a fine one stands out in the scores."""
+        by_chance = error_spectrum(autocorrelation, axis.distinct, np.arange(self.nodes, dtype=scores.dtype))
         finer = (backend(scores).spectrum(scores) / by_chance.clip(1))[:, self.size // 2 :].max(axis=1)
-        wanted = self.size_for(shape, density) > self.size
+        wanted = self.size_for(smoothness, density) > self.size
         return (wanted | (finer > np.log(self.nodes / CHANCE) + 2)) & (self.size < axis.distinct)
 
-    def side_nodes(self, column: Distribution) -> Float[Array, "nodes"]:
+    def margin_nodes(self, column: Distribution) -> Float[Array, "nodes"]:
         axis = self.lay_out(column)
         low, high = column.quantiles[0, 1], column.quantiles[0, -2]
         crowded = high - low < _CROWDED * axis.width[0, 0]
         return backend(low).xp.where(crowded, axis.nodes[0, -1], axis.nodes[0, 0])
 
-    def side(self, size: int) -> Side:
-        return Side(*(part[:size] for part in orthonormal_waves(self.nodes)))
+    def margin(self, size: int) -> Margin:
+        return Margin(*(part[:size] for part in demmler_reinsch(self.nodes)))
 
     def _in_use(
-        self, axis: Axis, shape: Shape, reach: Array, size: int, degrees: tuple[int, ...]
+        self, axis: Axis, smoothness: Smoothness, reach: Array, size: int, degrees: tuple[int, ...]
     ) -> Functions:
-        """The excess stands in the constant's place. The last wave fades in, to keep the fit continuous."""
+        """The gaps' function replaces the constant. The last cosine fades in, to keep the fit continuous."""
         xp, dtype = backend(axis.nodes).xp, axis.nodes.dtype
-        index, degree = np.arange(1, size, dtype=dtype), shape.degree.astype(dtype)[:, None]
-        tables = xp.asarray(waves(size, axis.nodes.shape[1], degrees, self.periodic)[:, 1:], dtype)
-        wave = wave_numbers(index, degree, self.periodic)
-        used = xp.where(wave > 0, (reach - wave).clip(0, 1), index < axis.distinct[:, None])
-        penalty = xp.where(used > 0, wave / cutoff(degree, shape.share[:, None]), 1) ** (2 * degree + 2)
-        functions = tables[xp.maximum(shape.degree - degrees[0], 0)] * used[..., None]
-        return xp.concatenate([axis.excess[:, None], functions], axis=1), xp.concatenate(
-            [0 * degree, penalty], axis=1
+        index, degree = np.arange(1, size, dtype=dtype), smoothness.degree.astype(dtype)[:, None]
+        tables = xp.asarray(cosine_basis(size, axis.nodes.shape[1], degrees, self.periodic)[:, 1:], dtype)
+        frequency = frequencies(index, degree, self.periodic)
+        used = xp.where(frequency > 0, (reach - frequency).clip(0, 1), index < axis.distinct[:, None])
+        penalty = xp.where(used > 0, frequency / cutoff(degree, smoothness.span[:, None]), 1) ** (
+            2 * degree + 2
         )
+        functions = tables[xp.maximum(smoothness.degree - degrees[0], 0)] * used[..., None]
+        functions = xp.concatenate([axis.gaps[:, None], functions], axis=1)
+        return functions, xp.concatenate([0 * degree, penalty], axis=1)
 
 
 def _stretches(density: Density) -> Float[Array, "terms stretches"]:
@@ -190,9 +190,8 @@ def _stretches(density: Density) -> Float[Array, "terms stretches"]:
     return density @ (_STRETCHES * np.eye(_STRETCHES, dtype=density.dtype))[stretch]
 
 
-def _reach(shape: Shape, stretches: Float[Array, "terms stretches"]) -> Float[Array, "terms 1"]:
-    """The first wave that is negligible even where the rows are densest."""
-    degree = shape.degree.astype(stretches.dtype)
-    return (cutoff(degree, shape.share) * (_NEGLIGIBLE * stretches.max(axis=1)) ** (1 / (2 * degree + 2)))[
-        :, None
-    ]
+def _reach(smoothness: Smoothness, stretches: Float[Array, "terms stretches"]) -> Float[Array, "terms 1"]:
+    """The first cosine that is negligible even where the rows are densest."""
+    degree = smoothness.degree.astype(stretches.dtype)
+    multiple = (_NEGLIGIBLE * stretches.max(axis=1)) ** (1 / (2 * degree + 2))
+    return (cutoff(degree, smoothness.span) * multiple)[:, None]

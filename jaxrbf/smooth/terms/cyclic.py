@@ -1,15 +1,17 @@
 """A curve that repeats: a sum of sines and cosines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from jaxrbf.problem import Role
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.distribution import Distribution
+from jaxrbf.smooth.terms.cosines import cosine_basis, frequencies, phases
 from jaxrbf.smooth.terms.curve import Curve
-from jaxrbf.smooth.terms.term import Axis, Side
-from jaxrbf.smooth.terms.waves import phases, wave_numbers, waves
+from jaxrbf.smooth.terms.term import Axis, Margin, Term
 
 
 @dataclass(frozen=True)
@@ -20,21 +22,29 @@ class Cyclic(Curve):
     period: float = 1.0
 
     periodic = True
-    looser = 1.0  # with no ends, where a curve errs most, its prior is allowance enough
+    needs_formula = takes_argument = True
     tested = 2  # a cosine with its sine
+
+    @classmethod
+    def refusal(cls, text: str, column: str, transform: str, argument: float | str) -> str:
+        return "" if argument else f"{text} needs a period: cyclic(x, 24), or for dates year, week or day."
+
+    @classmethod
+    def of(cls, role: Role, size: int, *common: Any) -> Term:
+        return replace(cls(size, *common), period=role.period)
 
     def few(self, count: Array) -> Array:
         return 0 * count
 
     def lay_out(self, column: Distribution) -> Axis:
         phase = phases(self.nodes).astype(column.least.dtype) + 0 * column.least
-        return self._unwarped(self.period * phase, phase, column)
+        return self.unwarped(self.period * phase, phase, column)
 
     def groups(self, axis: Axis) -> Float[Array, "terms groups nodes"]:
         count = self.group_count
         apart = (count * axis.rank[:, None] - np.arange(count, dtype=axis.rank.dtype)[:, None]) % count
         return backend(apart).xp.maximum(abs(apart - count / 2) - count / 2 + 1, 0)
 
-    def side(self, size: int) -> Side:
-        number = wave_numbers(np.arange(1, size + 1), 0, periodic=True) / 2
-        return Side(waves(size + 1, self.nodes, (1,), periodic=True)[0, 1:], number)
+    def margin(self, size: int) -> Margin:
+        number = frequencies(np.arange(1, size + 1), 0, periodic=True) / 2
+        return Margin(cosine_basis(size + 1, self.nodes, (1,), periodic=True)[0, 1:], number)

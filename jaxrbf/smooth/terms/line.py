@@ -1,10 +1,23 @@
 """A straight line."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.distribution import Distribution
-from jaxrbf.smooth.terms.term import Axis, Density, Functions, Shape, Side, Term, even_grid, smooth_ranks
+from jaxrbf.smooth.terms.term import (
+    Axis,
+    Density,
+    Effect,
+    FittedTerm,
+    Functions,
+    Margin,
+    Smoothness,
+    Term,
+    even_grid,
+    smooth_ranks,
+)
 
 _FEW = 0.25  # of the rows
 
@@ -14,6 +27,10 @@ class Line(Term):
 
     pivots = True
 
+    @classmethod
+    def effects(cls, fitted: FittedTerm) -> Iterator[Effect]:
+        yield "slope", *fitted.slope()
+
     def few(self, count: Array) -> Array:
         return _FEW * count
 
@@ -22,11 +39,21 @@ class Line(Term):
         width = backend(least).xp.where(column.greatest > least, column.greatest - least, 1)
         grid = even_grid(self.nodes, least) + 0 * width
         rank = smooth_ranks(grid, ((column.quantiles - least) / width).clip(0, 1))
-        return self._unwarped(least + width * grid, rank, column)
+        return self.unwarped(least + width * grid, rank, column)
 
-    def functions(self, axis: Axis, shape: Shape, density: Density) -> Functions:
+    def functions(self, axis: Axis, smoothness: Smoothness, density: Density) -> Functions:
         line = (even_grid(density.shape[1], density) - 0.5) * (axis.distinct > 1)[:, None]
         return line[:, None], 0 * line[:, :1]
 
-    def side(self, size: int) -> Side:
-        return Side(3**0.5 * np.linspace(-1, 1, self.nodes)[None], np.zeros(1))
+    def margin(self, size: int) -> Margin:
+        return Margin(3**0.5 * np.linspace(-1, 1, self.nodes)[None], np.zeros(1))
+
+
+class Constant(Line):
+    """The term of a covariate that has proved constant. It keeps its place, with a column of zeros."""
+
+    is_written = is_estimated = False
+
+    @classmethod
+    def effects(cls, fitted: FittedTerm) -> Iterator[Effect]:
+        return iter(())

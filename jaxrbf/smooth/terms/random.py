@@ -1,40 +1,14 @@
-"""One effect for each of any number of levels, shrunken toward 0 or not."""
+"""One effect for each of any number of levels, drawn from a normal with mean 0 and an estimated variance."""
 
-import sys
-from dataclasses import dataclass
+from collections.abc import Iterator
 
-from jaxrbf.runtime.backends import Array, backend
-from jaxrbf.smooth.joint import Patch
-from jaxrbf.smooth.terms.factor import Factor
-from jaxrbf.smooth.terms.gridded import Gridded
+from jaxrbf.smooth.terms.factor import LargeFactor
+from jaxrbf.smooth.terms.term import Effect, FittedTerm
 
 
-@dataclass(frozen=True)
-class Random(Gridded, Factor):
-    """The effects are drawn from a normal distribution with mean 0, whose variance is estimated."""
+class Random(LargeFactor):
+    is_random = True
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.size,)
-
-    @property
-    def centred(self) -> bool:
-        return False
-
-    @property
-    def least_rows(self) -> int:
-        """A sample would miss most levels."""
-        return sys.maxsize
-
-    def patch(self, mass: Array, count: Array, stiff: bool = False) -> Patch:
-        shrunken = backend(mass).xp.full((1, self.size), not self.centred, mass.dtype)
-        return Patch((), shrunken, (1 / count)[None])
-
-
-@dataclass(frozen=True)
-class LargeFactor(Random):
-    """A plain factor with too many levels for the dense system. It has no penalty."""
-
-    @property
-    def centred(self) -> bool:
-        return True
+    @classmethod
+    def effects(cls, fitted: FittedTerm) -> Iterator[Effect]:
+        yield "standard deviation", *fitted.deviation()

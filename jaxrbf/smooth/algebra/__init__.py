@@ -1,0 +1,1 @@
+"""Penalised weighted least squares over blocks of tabulated functions. It knows no term and no family."""

@@ -1,0 +1,122 @@
+"""The loop of the default method. Each round renews the choices, factors one system, and takes Newton steps.
+
+It has no derivative: see derivatives.py.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+from jaxtyping import Bool, Float
+
+from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth import rules
+from jaxrbf.smooth.equations import Equations, blocks_of
+from jaxrbf.smooth.newton import Factored, factor, iterate
+from jaxrbf.smooth.rows import PlacedSample
+from jaxrbf.smooth.rules.rule import Survey, survey_of
+from jaxrbf.smooth.smoothness import choose_smoothing, choose_smoothness, find_coarse
+from jaxrbf.smooth.state import LATE, REJECT, ROUGH, SELECT, SOLVE, Fitting, State
+
+_MOST_ROUNDS = 16  # after which the choices are fixed, whether or not they have settled
+_FALLING = 0.2  # a fall of the log of the scale, over a round, that is not yet stable
+
+
+def run(fitting: Fitting, state: State) -> State:
+    ops = backend(state.gain)
+    sample, controls, span = ops.constant((fitting.sample, fitting.controls, fitting.span))
+    fitting = Fitting(sample, fitting.terms, controls, span)
+
+    def one_round(state: State) -> State:
+        return _round(fitting, state)
+
+    def goes_on(state: State) -> Bool[Array, ""]:
+        failed = ops.xp.isnan(state.tables[0][0, 0] + state.unknowns.log_scale)
+        return ~state.converged & ~failed & (state.steps < controls.max_iter)
+
+    return ops.queued_loop(goes_on, one_round, state)
+
+
+def _round(fitting: Fitting, state: State) -> State:
+    xp, small = backend(state.gain).xp, fitting.small_gain
+
+    # 1. Weigh the rows under the present fit, and sum what the choices need.
+    sample = fitting.sample.under(state.smoothness.warp)
+    state = rules.move_levels(fitting, sample, state._replace(family=fitting.family(state)))
+    rows, rows_settled = rules.studentise(fitting, sample.weighed(state.estimate), state)
+    survey = survey_of(fitting, sample, rows)
+
+    # 2. Renew the choices: the curves' smoothness, and then each rule's. In the last phase they are fixed.
+    state, rules_settled = rules.adjust(survey, choose_smoothness(survey, state))
+    must_solve = (state.phase == SOLVE) | (state.rounds >= _MOST_ROUNDS)
+    may_solve = state.is_stable & rows_settled & rules_settled & (state.gain < small)
+
+    # 3. Factor the system in the new basis. The other blocks' smoothing parameters are chosen on it.
+    sample = fitting.sample.under(state.smoothness.warp)
+    rows = rows._replace(working=replace(rows.working, batch=sample.subsample))
+    blocks, scores = blocks_of(fitting, sample, state), survey.scores(state.smoothness.warp)
+    gradient = blocks.project(scores) / survey.sums.information
+    system = factor(rows, blocks, must_solve | may_solve, partial(choose_smoothing, survey, state, gradient))
+    solves = must_solve | (may_solve & (system.gain < small))
+    state = state._replace(
+        phase=xp.where(solves, SOLVE, state.phase), solving_rounds=state.solving_rounds + solves
+    )
+    state = _with_system(survey, sample, state, system)
+
+    # 4. Take Newton steps. A fit that will be made again with more functions need not be exact.
+    equations, phase = Equations(fitting, sample, state, system.blocks), fitting.phase(state)
+    least_tolerance = xp.where((state.coarse & fitting.may_grow()).any(), ROUGH, phase.least_tolerance)
+    most_steps = xp.minimum(phase.most_steps, state.family.most_steps).astype(state.steps.dtype)
+    unknowns, steps, is_short = iterate(
+        equations,
+        system,
+        rows.working,
+        gradient,
+        tolerance=xp.maximum(fitting.controls.tol, least_tolerance),
+        most_steps=xp.minimum(most_steps, fitting.controls.max_iter - state.steps),
+    )
+
+    # 5. Tabulate the new fit, and pass on to the next phase if it is time.
+    estimate, rounds = equations.estimate(unknowns), state.rounds + 1
+    is_stable = (is_short & (unknowns.log_scale > state.unknowns.log_scale - _FALLING)) | (rounds >= LATE)
+    has_rejected = is_stable | (not state.family.loss.is_robust)
+    return state._replace(
+        unknowns=unknowns,
+        tables=estimate.tables,
+        log_noise=estimate.log_noise,
+        noise_limits=estimate.noise_limits,
+        family=estimate.family,
+        phase=xp.maximum(state.phase, xp.where(has_rejected, SELECT, REJECT).astype(state.phase.dtype)),
+        rounds=rounds,
+        steps=state.steps + steps,
+        is_stable=is_stable,
+        converged=solves & is_short,
+    )
+
+
+def _with_system(survey: Survey, sample: PlacedSample, state: State, system: Factored) -> State:
+    """With what the round's system shows: the degrees of freedom, the leverages, and coarse terms."""
+    ops, terms, blocks = backend(state.gain), survey.fitting.terms, system.blocks
+    edf = blocks.split(system.inverse.edf(blocks.penalty, blocks.constraint))
+    return state._replace(
+        smoothing=blocks.smoothing,
+        active=blocks.active,
+        df=terms.df(sample.axes, state.smoothness, sample.density),
+        # Whole, so that it stands under a small change of the data, as the choices do.
+        other_df=ops.xp.round(sum((part.sum() for part in edf[1:]), ops.xp.zeros_like(state.gain))),
+        edf=_by_term(survey.fitting, system, edf),
+        fitted_variance=system.fitted_variance,
+        leverage=system.leverage,
+        supported=survey.scores(state.smoothness.warp)[0] != 0,
+        coarse=ops.cond(
+            state.solving_rounds == 1, lambda: find_coarse(survey, sample, state, edf), lambda: state.coarse
+        ),
+    )
+
+
+def _by_term(fitting: Fitting, system: Factored, edf: list[Array]) -> Float[Array, "terms"]:
+    """From each block's coefficients. The constant is no term's."""
+    ops, basis = backend(edf[0]), system.blocks.basis.subset(slice(1, None))
+    totals = basis.by_term(basis.functions.any(axis=1) * edf[0][1:])
+    for (index, _), part in zip(fitting.terms.standalone, edf[1:], strict=True):
+        totals = ops.with_line(totals, index, part.sum())
+    return totals

@@ -1,0 +1,139 @@
+"""How much evidence repeated or weighted rows are.
+
+Whole weights and equal rows may be frequencies, as in a counted table. Or they are copies, as from a join,
+survey weights or class weights. Taking copies for evidence would make the curves follow the noise.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxrbf.problem import Rows
+from jaxrbf.runtime.backends import Array, backend
+from jaxrbf.smooth.algebra.interpolation import shifted
+from jaxrbf.smooth.rows import Layout
+from jaxrbf.smooth.terms import Terms
+from jaxrbf.smooth.working import Batch
+
+# That a pair of rows with equal x is equal in y too, over the odds that chance gives: for rows to be copies,
+# and for weights to be no frequencies.
+_ODDS, _WEIGHTED_ODDS = 30, 3
+_NEARBY = 1 / 3  # the share of either factor that is also asked for over the odds of neighbours
+_UNLIKELY = 14  # -2 log 0.1%. So many ordered pairs must be due by chance, for their lack to mean anything
+_NEARLY_ALL = 0.9
+_MANY, _COARSE = 30, 0.1  # with fewer repeated rows, a response that so many pairs share may just follow x
+_FEW = 10  # rows: so many counts over 2, or a table so small with one y at each x, show nothing
+_STRETCHES = 8  # of a covariate's range, within which rows are neighbours
+_SMALL = 0.01  # the fewest counts of 1, and of 2, in an incomplete table, for each greater count
+
+
+class _Ties(NamedTuple):
+    """By value of x, of x and y, and of y: each value's sum at its last place in order, and 0 elsewhere."""
+
+    counts: Float[Array, "3 rows"]
+    rows: Float[Array, "3 rows"]
+    values: Int[Array, "3"]  # how many there are
+    alike: Float[Array, "3"]  # the count that is equal to a typical row
+    chance: Float[Array, ""]  # that two rows are equal in y
+    nearby: Float[Array, ""]  # that two neighbours are, which a strong signal makes likelier
+
+    def agree(self, odds: float, one: Array | float, repeated: Array) -> Bool[Array, ""]:
+        """Whether equal x have equal y at these odds over chance's. `one` is the count of one observation."""
+        (same_x, same_row, _), chance, extra = self.alike, self.chance, (repeated - 1).clip(0)
+        agreeing, differing = same_row - one, odds * (same_x - same_row)
+        widely = (chance < _COARSE) | (extra.sum() ** 2 > _MANY * extra @ extra)
+        over_neighbours = agreeing * (1 - self.nearby) >= self.nearby * _NEARBY * differing
+        least = _UNLIKELY * one**2 / self.counts[0].sum()
+        return widely & over_neighbours & (agreeing * (1 - chance) > chance * (differing + least))
+
+
+def design_effect(batches: list[Batch], terms: Terms, layout: Layout) -> Float[Array, ""]:
+    """Kish's (1965) design effect, by which the counts overstate the rows; or 1."""
+    ops = backend(batches[0].y)
+    count = ops.xp.concatenate([batch.count for batch in batches])
+    of_weights = count @ count / count.sum()
+    # Unweighted rows that all differ need no sort.
+    plain = (layout.axes.distinct.max() == count.sum()) & (count * (count - 1) == 0).all()
+
+    def of_ties() -> Float[Array, ""]:
+        keys = ops.constant(ops.xp.concatenate([_keys(batch, terms) for batch in batches], axis=1))
+        return _of_ties(_ties(keys, count, layout.family.step), count, keys[2], of_weights)
+
+    return ops.cond(~plain, of_ties, lambda: of_weights)
+
+
+def effect_of_prob(rows: Rows) -> Float[Array, ""]:
+    """The factor by which the masses overstate the counts, in the same sense."""
+    mass = rows.count / rows.prob
+    return mass @ (1 / rows.prob) / mass.sum()
+
+
+def _of_ties(ties: _Ties, count: Array, y: Array, of_weights: Array) -> Float[Array, ""]:
+    xp, (same_x, same_row, _), cells = backend(count).xp, ties.alike, ties.values[1]
+    counted = _may_be_frequencies(ties, count, y)
+    one = xp.where(counted & (count > 1).any(), 1, of_weights)
+    repeated = xp.where(counted, ties.counts[1], ties.rows[1])
+
+    # It is no copying if a few values of x fix y, as when a shop is shut.
+    everywhere = (same_row > _NEARLY_ALL * same_x) | (2 * (repeated > 1).sum() > cells)
+    copied = ties.agree(_ODDS, one, repeated) & everywhere
+
+    least = xp.where(ties.rows[1] > 0, ties.counts[1], xp.inf).min()
+    multiples = counted & (least > 1) & (cells > _MANY) & (ties.counts[1] % least == 0).all()
+    return xp.where(copied, same_row, xp.where(multiples, least, one))
+
+
+def _ties(keys: Float[Array, "5 rows"], count: Float[Array, "rows"], step: Array) -> _Ties:
+    ops, total = backend(count), count.sum()
+    xp, (values, through) = ops.xp, ops.sort_counted(ops.xp.where(count > 0, keys, np.inf), count)
+    last = values != xp.concatenate([values[:, 1:], xp.full_like(values[:, :1], xp.inf)], axis=1)
+    places = xp.arange(1, len(count) + 1, dtype=count.dtype)
+    counts, distinct = _by_value(through, last), last.sum(axis=1)
+    same_x, same_row, same_y, near, near_with_y = alike = (counts**2).sum(axis=1) / total
+    # Rows that differ in x may not overlap in y, so the least gap of y is a second guide.
+    chance = xp.maximum((same_y - same_row) / (total - same_x + 1e-9), xp.minimum(step, 1) / 2)
+    # A few neighbours may all agree by luck, so one more is taken to differ.
+    neighbours = (distinct[0] - distinct[3]).astype(count.dtype)
+    nearby = (near_with_y - same_row) / (abs(near - same_x) + 1e-9) * neighbours / (neighbours + 1)
+    return _Ties(counts[:3], _by_value(places, last[:3]), distinct[:3], alike[:3], chance, nearby.clip(0, 1))
+
+
+def _may_be_frequencies(ties: _Ties, count: Float[Array, "rows"], y: Float[Array, "rows"]) -> Bool[Array, ""]:
+    """Whole weights are, unless there are many rows and counting would hardly have made them."""
+    xp, used, (values_of_x, cells, kinds) = backend(count).xp, count > 0, ties.values.astype(count.dtype)
+    rows, (at_x, in_cell, _) = ties.rows[0].sum(), (ties.rows**2).sum(axis=1)
+
+    high = y > count @ y / count.sum()
+    sides = xp.stack([used & high, used & ~high])
+    by_class = (xp.where(sides, count, 0).max(axis=1) <= xp.where(sides, count, xp.inf).min(axis=1)).all()
+    # A table lists every y equally often at each x, or else some of its cells are empty and some nearly so.
+    # The bound is what a sample's chi-square falls below by a chance of about 0.1%.
+    freedom = ((kinds - 1) * values_of_x).clip(1)
+    complete = kinds * in_cell - at_x < (kinds - 1) * rows / 2 * xp.exp(-_UNLIKELY / freedom)
+    ones, twos, more = (count == 1).sum(), (count == 2).sum(), (count > 2).sum()
+    no_small = ~complete & (more > _FEW) & (xp.minimum(ones, twos) < _SMALL * more)
+    # Its rows at one x differ in y more often than a sample's, whose weights each stand behind one y alone.
+    as_sampled = at_x - in_cell <= 1.1 * (1 - ties.chance) * (at_x - rows)
+    unmixed = as_sampled & ties.agree(_WEIGHTED_ODDS, 1, ties.counts[1])
+    # A sample would have some equal rows, where a table lists each once.
+    each_once = (cells == rows) & (ties.chance * (at_x - rows) > _UNLIKELY)
+
+    enough = rows > xp.where(cells == values_of_x, _FEW, _MANY)
+    sampled = enough & (count > 1).any() & ~each_once & (by_class | no_small | unmixed)
+    return (count == count.round()).all() & ~sampled
+
+
+def _by_value(through: Float[Array, "*keys rows"], last: Bool[Array, "*keys rows"]) -> Array:
+    """From running sums over sorted rows: each value's sum at its last row, and 0 at the others."""
+    return last * (through - shifted(backend(through).running_max(through * last)))
+
+
+def _keys(batch: Batch, terms: Terms) -> Float[Array, "5 rows"]:
+    """Numbers that are equal for equal x, equal rows, equal y, neighbours, and neighbours with equal y."""
+    (node, fraction), y = batch.places[0], batch.y.clip(-1e3, 1e3)
+    mixing = np.sqrt(np.arange(len(node), dtype=y.dtype) + np.pi)[:, None]
+    x = (mixing * (node.astype(y.dtype) + fraction.clip(-1e3, 1e3))).sum(axis=0)
+    widths = np.array([1 if term.has_levels else terms.nodes // _STRETCHES for term in terms], node.dtype)
+    near = (mixing * (node // widths[:, None]).astype(y.dtype)).sum(axis=0)
+    return backend(y).xp.stack([x, x + y, y, near, near + y])

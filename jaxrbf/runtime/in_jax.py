@@ -107,7 +107,7 @@ def group_sums(code: Array, matrix: Array, scale: Array, groups: int) -> Array:
 
 
 def needed(functions: Array) -> Array:
-    used, index = functions.any(axis=1), jnp.arange(len(functions), dtype=jnp.int32)
+    used, index = any_of(functions, axis=1), jnp.arange(len(functions), dtype=jnp.int32)
     before = running_sum(used.astype(jnp.float32)).astype(jnp.int32)
     return index.at[jnp.where(used, before - 1, before[-1] + index - before)].set(index, **_IN_BOUNDS)
 
@@ -116,17 +116,26 @@ def on_leading(function: Callable[[int], Any], used: Array) -> Any:
     """Each of a few sizes is compiled. Under `vmap`, all items take the one that serves the largest."""
     sizes = [size for size in (64, 128, 256) if 3 * size <= 2 * len(used)] + [len(used)]
     branches = [jax.checkpoint(partial(function, size)) for size in sizes]
-    least = sum(used[size:].any().astype(jnp.int32) for size in sizes)
+    least = sum(any_of(used[size:]).astype(jnp.int32) for size in sizes)
     return lax.switch(unfinished.largest_in_batch(least), branches)
 
 
-@jax.custom_jvp
 def sums(*columns: Array) -> tuple[Array, ...]:
-    if len(columns[0]) > _SHORT:  # where summing in a tree is what keeps float32 accurate
-        return tuple(
-            by_platform(lambda: jnp.stack([c.sum() for c in columns]), lambda: jnp.stack(columns).sum(axis=1))
+    dtype = jnp.result_type(*columns, jnp.float32)
+    return _sums(*(column.astype(dtype) for column in columns))
+
+
+@jax.custom_jvp
+def _sums(*columns: Array) -> tuple[Array, ...]:
+    if columns[0].shape[-1] <= _SHORT:
+        axis = columns[0].ndim - 1
+        return in_one_pass(columns, axis) if columns[1:] else (_reduced(columns[0], lax.add, 0, axis),)
+    # Summing in a tree is what keeps float32 accurate.
+    return tuple(
+        by_platform(
+            lambda: jnp.stack([c.sum(axis=-1) for c in columns]), lambda: jnp.stack(columns).sum(axis=-1)
         )
-    return in_one_pass(columns, axis=0)
+    )
 
 
 def in_one_pass(arrays: Sequence[Array], axis: int) -> tuple[Array, ...]:
@@ -135,10 +144,21 @@ def in_one_pass(arrays: Sequence[Array], axis: int) -> tuple[Array, ...]:
     return lax.reduce(tuple(arrays), zeros, lambda a, b: tuple(map(jnp.add, a, b)), (axis,))
 
 
-@sums.defjvp
+@_sums.defjvp
 def _(columns: tuple, changes: tuple) -> tuple[Any, Any]:
     """JAX's block rule fails where only some of the columns vary."""
-    return tuple(column.sum() for column in columns), tuple(change.sum() for change in changes)
+    return tuple(column.sum(axis=-1) for column in columns), tuple(change.sum(axis=-1) for change in changes)
+
+
+def _reduced(values: Array, join: Callable[[Array, Array], Array], start: Any, axis: int) -> Array:
+    """In one kernel. XLA makes three of a reduction of one array, so this reduces two that are equal."""
+    starts = (jnp.asarray(start, values.dtype),) * 2
+    return jnp.maximum(*lax.reduce((values, values), starts, lambda a, b: tuple(map(join, a, b)), (axis,)))
+
+
+def any_of(values: Array, axis: int | None = None) -> Array:
+    found = lax.stop_gradient(values) != 0
+    return _reduced(found.ravel() if axis is None else found, lax.bitwise_or, False, axis or 0)
 
 
 def count_up_to(ordered: Array, x: Array) -> Array:
@@ -149,9 +169,7 @@ def count_up_to(ordered: Array, x: Array) -> Array:
 
         return by_platform(lambda: search("scan"), lambda: search("scan_unrolled")).astype(jnp.int32)
     below = (ordered[:, None] <= x[..., None]).astype(jnp.int32)
-    return lax.reduce(
-        (below, below), (jnp.int32(0),) * 2, lambda a, b: (a[0] + b[0], a[1] | b[1]), (x.ndim,)
-    )[0]
+    return _reduced(below, lax.add, 0, x.ndim)
 
 
 def running_sum(values: Array) -> Array:
@@ -187,7 +205,12 @@ def bin_sums(index: Array, columns: Sequence[Array], bins: int) -> Array:
 
 
 def running_max(values: Array) -> Array:
-    return lax.cummax(values, values.ndim - 1)
+    size = values.shape[-1]
+    if size > _SHORT // 16:
+        return lax.cummax(values, values.ndim - 1)
+    least = -np.inf if values.dtype.kind == "f" else np.iinfo(values.dtype).min
+    before = jnp.where(jnp.tri(size, dtype=bool), values[..., None, :], least)
+    return _reduced(before, lax.max, least, values.ndim)
 
 
 def sort_counted(values: Array, count: Array) -> tuple[Array, Array]:
@@ -203,7 +226,7 @@ def largest(values: Array, count: int) -> tuple[Array, Array]:
         return jnp.where(jnp.arange(left.shape[1]) == place[:, None], -1, left), place
 
     left, places = lax.scan(remove, values, length=count)
-    return places.T, jnp.maximum(left, 0).sum(axis=1)
+    return places.T, sums(jnp.maximum(left, 0))[0]
 
 
 def spectrum(values: Array) -> Array:

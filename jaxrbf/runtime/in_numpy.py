@@ -112,7 +112,13 @@ def on_leading(function: Callable[[int], Any], used: np.ndarray) -> Any:
 
 
 def sums(*columns: np.ndarray) -> tuple[Any, ...]:
-    return tuple(map(np.add.reduce, columns))
+    """Along the last axis, of arrays of one shape. Booleans are counted. Compiled, they share one kernel."""
+    return tuple(np.add.reduce(column, axis=-1) for column in columns)
+
+
+def any_of(values: np.ndarray, axis: int | None = None) -> Any:
+    """`values.any(axis)`. Compiled, it is one kernel and not three."""
+    return values.any(axis)
 
 
 def count_up_to(ordered: np.ndarray, x: np.ndarray) -> np.ndarray:

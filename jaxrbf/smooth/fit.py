@@ -39,7 +39,7 @@ def solve(
     effect = rules.design_effect(batches, terms, layout)
     in_observations = partial(_divide, effect, ops.constant(effect * effect_of_prob(rows)))
     in_observations(batches)
-    total = ops.constant(sum(batch.mass.sum() for batch in batches))
+    total = ops.constant(sum(ops.sums(batch.mass)[0] for batch in batches))
     layout = layout._replace(total=total, family=layout.family.for_observations(total))
     span = None if bandwidth is None else bandwidth / layout.axes.width[:, 0]
     controls = controls._replace(
@@ -118,7 +118,7 @@ def _solution(
 
     counts, *other_counts = over_blocks(_counts, sample.batches or [sample.subsample], state.tables)
     curves = in_order(estimate.tables[0], terms.directions)
-    means = (counts * curves).sum(axis=1) / sample.count
+    means = ops.sums(counts * curves)[0] / sample.count
     curves = ops.xp.where(terms.offsets[:, None], sample.axes.nodes, spread * (curves - means[:, None]))
     intercept, tables = means.sum(), []
     for k, (_, term) in enumerate(terms.standalone):

@@ -115,8 +115,8 @@ def _with_system(survey: Survey, sample: PlacedSample, state: State, system: Fac
 
 def _by_term(fitting: Fitting, system: Factored, edf: list[Array]) -> Float[Array, "terms"]:
     """From each block's coefficients. The constant is no term's."""
-    ops, basis = backend(edf[0]), system.blocks.basis.subset(slice(1, None))
-    totals = basis.by_term(basis.functions.any(axis=1) * edf[0][1:])
+    ops, basis = backend(edf[0]), system.blocks.basis
+    totals = basis.by_term(basis.is_used * (ops.xp.arange(basis.size) > 0) * edf[0])
     for (index, _), part in zip(fitting.terms.standalone, edf[1:], strict=True):
         totals = ops.with_line(totals, index, part.sum())
     return totals

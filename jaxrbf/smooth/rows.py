@@ -51,8 +51,7 @@ class PlacedSample(NamedTuple):
     def under(self, warp: Int[Array, "terms"]) -> "PlacedSample":
         batch, (axes, density) = self.subsample, under((self.axes, self.density), warp)
         if batch.by_warp is not None:
-            where, second = backend(batch.y).xp.where, warp[:, None] > 0
-            chosen = Places(*(where(second, part[1], part[0]) for part in batch.by_warp))
+            chosen = under(leafwise(lambda part: part.swapaxes(0, 1), batch.by_warp), warp)
             batch = batch._replace(places=(chosen, *batch.places[1:]))
         return self._replace(subsample=batch, axes=axes, density=density)
 
@@ -61,8 +60,13 @@ class PlacedSample(NamedTuple):
 
 
 def under(values: Any, warp: Int[Array, "terms"]) -> Any:
-    """From arrays of terms x warps, the one of each term's warp."""
-    return leafwise(lambda leaf: leaf[np.arange(len(warp)), warp], values)
+    """From arrays of terms x warps, the one of each term's warp. There are at most two."""
+
+    def chosen(leaf: Array) -> Array:
+        is_last = (warp > 0).reshape(-1, *[1] * (leaf.ndim - 2))
+        return backend(leaf).xp.where(is_last, leaf[:, -1], leaf[:, 0])
+
+    return leafwise(chosen, values)
 
 
 def lay_out(rows: Rows, terms: Terms, family: type[Family], loss: Loss) -> Layout:
@@ -86,7 +90,7 @@ def lay_out(rows: Rows, terms: Terms, family: type[Family], loss: Loss) -> Layou
 
     (axes, isolated), tables = terms.each(axis, of_x), tuple(starmap(blank_table, terms.standalone))
     units, first = family.for_response(loss, rows, y, of_y, terms.offset(x))
-    return Layout(axes, tables, units, first, isolated, count.sum())
+    return Layout(axes, tables, units, first, isolated, of_y.count[0])
 
 
 def place(rows: Rows, terms: Terms, layout: Layout) -> Batch:

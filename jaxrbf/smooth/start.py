@@ -55,12 +55,12 @@ def _fitted(
     xp, dtype = ops.xp, batch.y.dtype
     others = [k for k, (_, term) in enumerate(terms.standalone) if term.starts]
     blocks, used = stiff_blocks(sample, terms, others), [0, *(k + 1 for k in others)]
-    blocks = blocks._replace(basis=blocks.basis.in_use())
     design, ridge = blocks.design(tuple(batch.places[k] for k in used)), blocks.penalty
     informative = batch.mass * family.tells_scale(batch)
-    mass, informative = batch.mass / batch.mass.sum(), informative / informative.sum()
+    total, informative_total = ops.sums(batch.mass, informative)
+    mass, informative = batch.mass / total, informative / informative_total
     quantiles = xp.asarray(_QUANTILES if is_robust else _QUANTILES[:1], dtype)[:, None]
-    df_per_row = ((ridge < 1) & design.any(axis=1)).sum().astype(dtype) / sample.count
+    df_per_row = ((ridge < 1) & ops.any_of(design, axis=1)).sum().astype(dtype) / sample.count
     wanted_loss = (1 - xp.minimum(df_per_row, 0.9)) / 2
 
     def step(now: _Starts) -> _Starts:
@@ -71,7 +71,7 @@ def _fitted(
         tilted = xp.where(u > 0, quantiles, 1 - quantiles) / xp.maximum(abs(u), _ROUNDED)
         robustness = xp.where(now.steps < _CONVEX_STEPS, tilted, _S_LOSS.weight(u))
         weight = mass * (robustness if is_robust else xp.ones_like(u))
-        penalty = weight.sum(axis=1, keepdims=True) * ridge
+        penalty = ops.sums(weight)[0][:, None] * ridge
         gradient = (weight * residual) @ design.T - penalty * now.coefficients
         move = ops.solve(with_penalty(ops.gram(design, weight), penalty), gradient)
         return _Starts(now.steps + 1, now.coefficients + move, scale)

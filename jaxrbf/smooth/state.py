@@ -81,7 +81,7 @@ class State(NamedTuple):
 
     @property
     def estimate(self) -> Estimate:
-        is_uneven = self.varies.any() | self.inflation.any()
+        is_uneven = self.varies.any() | backend(self.gain).any_of(self.inflation)
         noise = self.log_noise, self.noise_limits, self.inflation
         return Estimate(self.family, self.tables, self.scale, *noise, is_uneven)
 

@@ -34,6 +34,10 @@ class Basis(NamedTuple):
     def is_diagonal(self) -> bool:
         return False
 
+    @property
+    def is_used(self) -> Bool[Array, "size"]:
+        return backend(self.functions).any_of(self.functions, axis=1)
+
     def table(self, coefficients: Float[Array, "size"]) -> Float[Array, "terms nodes"]:
         return (self.members.T * coefficients) @ self.functions
 
@@ -64,8 +68,9 @@ class Basis(NamedTuple):
 
     def on_used(self, function: Callable[["Basis"], Any]) -> Any:
         """After `in_use`: `function` of a leading part with all those in use. Its shapes must not vary."""
-        ops, used = backend(self.functions), self.functions.any(axis=1)
-        return ops.on_leading(lambda size: function(self.subset(slice(size))), used)
+        return backend(self.functions).on_leading(
+            lambda size: function(self.subset(slice(size))), self.is_used
+        )
 
 
 class TermBlock(NamedTuple):

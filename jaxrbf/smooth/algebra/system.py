@@ -65,6 +65,6 @@ class Normal(NamedTuple):
 
 def with_penalty(gram: Float[Array, "*fits size size"], penalty: Any) -> Float[Array, "*fits size size"]:
     """For weights that add up to about 1. A ridge is added, which steers steps but not where they end."""
-    xp = backend(gram).xp
-    least = ridge(gram.dtype) * (xp.diagonal(gram, axis1=-2, axis2=-1) + 1e-4)
-    return gram + (penalty + least)[..., None] * xp.eye(gram.shape[-1], dtype=gram.dtype)
+    xp, least = backend(gram).xp, ridge(gram.dtype)
+    added = xp.asarray(penalty + least * 1e-4, gram.dtype)[..., None] + least * gram
+    return gram + added * xp.eye(gram.shape[-1], dtype=gram.dtype)

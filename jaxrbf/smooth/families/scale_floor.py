@@ -28,7 +28,10 @@ def choose_floor(
     `counts` is the histogram of all the rows. A floor is never lowered again.
     """
     ops, ends = backend(counts), find_ends(counts)
-    xp, (inner, outer) = ops.xp, (within(counts, end).sum() for end in (noise_ends, ends.clusters))
+    xp, (inner, outer) = (
+        ops.xp,
+        ops.sums(*(within(counts, end).ravel() for end in (noise_ends, ends.clusters))),
+    )
 
     def is_structure() -> Bool[Array, ""]:
         count = working.batch.count * attached(working.standardised, ends.clusters)

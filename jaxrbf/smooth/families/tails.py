@@ -66,7 +66,8 @@ def find_ends(counts: Float[Array, "2 classes"]) -> Ends:
             first = xp.where(index <= last, lack, xp.inf).argmin(axis=1, keepdims=True)
             end = size[xp.where((first <= index) & (index <= last), crowd, xp.inf).argmin(axis=1)]
             through = ops.running_sum(rows * (size > end[:, None]))
-            quantile, median = (size[(through < s * through[:, -1:]).sum(axis=1)] for s in (_APART, 0.5))
+            below = ops.sums(*(through < share * through[:, -1:] for share in (_APART, 0.5)))
+            quantile, median = (size[classes.astype("int32")] for classes in below)
             cluster = found & (2 * quantile > end + median)
             return Ends(xp.where(found, end, ends.errors), xp.where(cluster, end, ends.clusters))
 
@@ -78,7 +79,7 @@ def find_ends(counts: Float[Array, "2 classes"]) -> Ends:
 
 def attached(u: Float[Array, "*rows"], ends: Float[Array, "2"]) -> Float[Array, "*rows"]:
     """1 within the ends and 0 beyond. It fades, to keep the equations continuous."""
-    return (3 - 2.5 * backend(ends).xp.maximum(u / ends[1], -u / ends[0])).clip(0, 1)
+    return (3 - 2.5 * u / backend(ends).xp.where(u > 0, ends[1], -ends[0])).clip(0, 1)
 
 
 def within(counts: Float[Array, "2 classes"], ends: Float[Array, "2"]) -> Float[Array, "2 classes"]:
@@ -90,4 +91,5 @@ def skewness(counts: Float[Array, "2 classes"], ends: Float[Array, "2"]) -> Floa
     """By how many standard errors the attached rows' loss above the fit exceeds that below."""
     xp, size = backend(counts).xp, sizes(counts.dtype)
     rows, loss = within(counts, ends), Tukey(_LONG).rho(size)
-    return (rows[1] - rows[0]) @ loss / xp.sqrt(rows.sum(axis=0) @ loss**2 + 1e-9)
+    excess, variance = backend(counts).sums((rows[1] - rows[0]) * loss, (rows[1] + rows[0]) * loss**2)
+    return excess / xp.sqrt(variance + 1e-9)

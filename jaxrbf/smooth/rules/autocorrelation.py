@@ -91,17 +91,17 @@ class Order(NamedTuple):
         ops = backend(mass)
         xp, parts = ops.xp, [ops.take(part, self.rows) for part in (mass * values, mass)]
         total, rows = ops.bin_sums(self.value, parts, self.value.size).reshape(2, len(self.rows), -1)
-        filled, above = (rows > 0).astype(total.dtype), total > 0
-
-        def mean_mass(among: Array) -> Array:
-            capped = (xp.minimum(rows, _TIED) * among).sum(axis=1, keepdims=True)
-            return capped / ((filled * among).sum(axis=1, keepdims=True) + 1e-9)
-
-        by_side = xp.where(above, mean_mass(above), mean_mass(~above)) / (mean_mass(filled) + 1e-30)
-        means = total / xp.where(rows > 0, rows, 1) * by_side
-        neighbours = means * shifted(means)
-        parts = [neighbours, neighbours**2, filled * shifted(filled), means**2, filled / rows.clip(1), filled]
-        products, squared_products, pairs, squares, shares, distinct = xp.stack(parts).sum(axis=2)
+        filled, above, capped = (rows > 0).astype(total.dtype), total > 0, xp.minimum(rows, _TIED)
+        distinct, mass, rows_above, mass_above = (
+            sums[:, None] for sums in ops.sums(filled, capped, above, capped * above)
+        )
+        of_side = xp.where(
+            above, mass_above / (rows_above + 1e-9), (mass - mass_above) / (distinct - rows_above + 1e-9)
+        )
+        means = total / xp.where(rows > 0, rows, 1) * of_side / (mass / (distinct + 1e-9) + 1e-30)
+        neighbours, distinct = means * shifted(means), distinct[:, 0]
+        parts = neighbours, neighbours**2, filled * shifted(filled), means**2, filled / rows.clip(1)
+        products, squared_products, pairs, squares, shares = ops.sums(*parts)
         variance, pairs = squares / (distinct + 1e-9) + 1e-15, pairs + 1e-6
         spread = xp.sqrt(squared_products / pairs)
         return Lag(products / pairs / variance, variance, spread, shares / (distinct + 1e-9), distinct)
@@ -130,13 +130,14 @@ def autocorrelation(
     lag = order.lag(psi, mass)
     seen, distinct = lag.correlation, lag.distinct
     rho, share = _LADDER.astype(psi.dtype), xp.minimum((1 + df) / (distinct + 1), 0.99)[:, None]
-    of_a_row = xp.maximum(mass @ psi**2 / (mass.sum() + 1e-9), _LEAST_VARIANCE * is_discrete)
+    total, squares = backend(psi).sums(mass, mass * psi**2)
+    of_a_row = xp.maximum(squares / (total + 1e-9), _LEAST_VARIANCE * is_discrete)
     implied = of_a_row * lag.share * (1 - share[:, 0])
     reliable = lag.variance / xp.maximum(xp.maximum(lag.variance, lag.product), implied)
     variance = 1 - 2 / np.pi * xp.arctan((1 + rho) / (1 - rho) * xp.tan(np.pi / 2 * share))
     left = (1 + rho**2 - (1 - rho**2) * (1 - share) / variance) / (2 * rho)
     excess = (seen[:, None] - left) / xp.sqrt((1 - share) * (1 - left**2) / (distinct[:, None] + 1))
-    correlation = xp.asarray(rho)[(excess[:, :-1] > caution).sum(axis=1)]
+    correlation = xp.asarray(rho)[backend(psi).sums(excess[:, :-1] > caution)[0].astype("int32")]
     clear = known | (reliable * excess[:, 0] > -ndtri(_LEVEL / len(seen)))
     return xp.where(clear & (correlation > _NEGLIGIBLE) & (share[:, 0] < 0.5), correlation, 0)
 

@@ -37,12 +37,14 @@ class LackOfFit(Rule):
         ops, working = backend(state.gain), survey.rows.working
         places = survey.fitting.sample.under(state.smoothness.warp).subsample.places[0]
         kept = ops.cond(
-            state.inflation.any(), lambda: _still_needed(working, places, state), lambda: state.inflation
+            ops.any_of(state.inflation),
+            lambda: _still_needed(working, places, state),
+            lambda: state.inflation,
         )
         return ops.xp.maximum(_of_new_runs(survey.fitting.terms, working, places), kept)
 
     def has_settled(self, state: State, new: Array) -> Bool[Array, ""]:
-        return (abs(new - state.inflation) <= (new + state.scale) / 2).all()
+        return ~backend(new).any_of(abs(new - state.inflation) > (new + state.scale) / 2)
 
 
 def inflation_of_regions(terms: Terms, working: Working) -> Float[Array, "rows"]:
@@ -81,7 +83,7 @@ def _of_new_runs(terms: Terms, working: Working, places: Places) -> Float[Array,
         heights = _heights(u, count, ops.take(numbers.ravel(), places.nearest), len(runs) * _RUNS)
         return ops.take(working.estimate.scale * heights, numbers) * (runs > 0)
 
-    return ops.cond(runs.any(), inflation, lambda: xp.zeros(runs.shape, u.dtype))
+    return ops.cond(ops.any_of(runs), inflation, lambda: xp.zeros(runs.shape, u.dtype))
 
 
 def _sides(u: Float[Array, "rows"], count: Array, node: Int[Array, "*terms rows"], nodes: int) -> Array:
@@ -96,6 +98,6 @@ def _heights(u: Float[Array, "rows"], count: Array, run: Int[Array, "*terms rows
     xp, label = ops.xp, class_of(ops.xp.log(ops.xp.maximum(abs(u), 1)) / _STEP, _CLASSES)
     counts = ops.bin_sums(run * _CLASSES + label, [count * (abs(u) > 1)], runs * _CLASSES)
     through = ops.running_sum(counts.reshape(runs, _CLASSES))
-    classes = (through < xp.asarray(_QUANTILES, u.dtype)[:, None, None] * through[:, -1:]).sum(axis=2)
+    (classes,) = ops.sums(through < xp.asarray(_QUANTILES, u.dtype)[:, None, None] * through[:, -1:])
     low, high = _FAR * xp.exp(_STEP * (classes.astype(u.dtype) + 0.5))
     return ((low < _TAPER * high) | (low < _ATTACHED)) * xp.minimum(low, high / 2)

@@ -33,8 +33,10 @@ class _Ties(NamedTuple):
 
     counts: Float[Array, "3 rows"]
     rows: Float[Array, "3 rows"]
-    values: Int[Array, "3"]  # how many there are
+    values: Float[Array, "3"]  # how many there are
+    pairs: Float[Array, "3"]  # of equal rows: ordered, and each row with itself
     alike: Float[Array, "3"]  # the count that is equal to a typical row
+    total: Float[Array, ""]  # of the counts
     chance: Float[Array, ""]  # that two rows are equal in y
     nearby: Float[Array, ""]  # that two neighbours are, which a strong signal makes likelier
 
@@ -42,9 +44,10 @@ class _Ties(NamedTuple):
         """Whether equal x have equal y at these odds over chance's. `one` is the count of one observation."""
         (same_x, same_row, _), chance, extra = self.alike, self.chance, (repeated - 1).clip(0)
         agreeing, differing = same_row - one, odds * (same_x - same_row)
-        widely = (chance < _COARSE) | (extra.sum() ** 2 > _MANY * extra @ extra)
+        extras, squares = backend(extra).sums(extra, extra**2)
+        widely = (chance < _COARSE) | (extras**2 > _MANY * squares)
         over_neighbours = agreeing * (1 - self.nearby) >= self.nearby * _NEARBY * differing
-        least = _UNLIKELY * one**2 / self.counts[0].sum()
+        least = _UNLIKELY * one**2 / self.total
         return widely & over_neighbours & (agreeing * (1 - chance) > chance * (differing + least))
 
 
@@ -52,76 +55,86 @@ def design_effect(batches: list[Batch], terms: Terms, layout: Layout) -> Float[A
     """Kish's (1965) design effect, by which the counts overstate the rows; or 1."""
     ops = backend(batches[0].y)
     count = ops.xp.concatenate([batch.count for batch in batches])
-    of_weights = count @ count / count.sum()
-    # Unweighted rows that all differ need no sort.
-    plain = (layout.axes.distinct.max() == count.sum()) & (count * (count - 1) == 0).all()
+    total, squares, weighted = ops.sums(count, count**2, count * (count - 1) != 0)
+    of_weights = squares / total
 
     def of_ties() -> Float[Array, ""]:
         keys = ops.constant(ops.xp.concatenate([_keys(batch, terms) for batch in batches], axis=1))
-        return _of_ties(_ties(keys, count, layout.family.step), count, keys[2], of_weights)
+        return _of_ties(_ties(keys, count, total, layout.family.step), count, keys[2], of_weights)
 
-    return ops.cond(~plain, of_ties, lambda: of_weights)
+    # Unweighted rows that all differ need no sort.
+    return ops.cond((layout.axes.distinct.max() != total) | (weighted > 0), of_ties, lambda: of_weights)
 
 
 def effect_of_prob(rows: Rows) -> Float[Array, ""]:
     """The factor by which the masses overstate the counts, in the same sense."""
-    mass = rows.count / rows.prob
-    return mass @ (1 / rows.prob) / mass.sum()
+    total, squares = backend(rows.y).sums(mass := rows.count / rows.prob, mass / rows.prob)
+    return squares / total
 
 
 def _of_ties(ties: _Ties, count: Array, y: Array, of_weights: Array) -> Float[Array, ""]:
-    xp, (same_x, same_row, _), cells = backend(count).xp, ties.alike, ties.values[1]
-    counted = _may_be_frequencies(ties, count, y)
-    one = xp.where(counted & (count > 1).any(), 1, of_weights)
-    repeated = xp.where(counted, ties.counts[1], ties.rows[1])
+    ops, (same_x, same_row, _), cells = backend(count), ties.alike, ties.values[1]
+    xp, counted = ops.xp, _may_be_frequencies(ties, count, y)
+    one = xp.where(counted & (of_weights > 1), 1, of_weights)
+    repeated, least = (
+        xp.where(counted, ties.counts[1], ties.rows[1]),
+        xp.where(ties.rows[1] > 0, ties.counts[1], xp.inf).min(),
+    )
+    repeating, no_multiples = ops.sums(repeated > 1, ties.counts[1] % least != 0)
 
     # It is no copying if a few values of x fix y, as when a shop is shut.
-    everywhere = (same_row > _NEARLY_ALL * same_x) | (2 * (repeated > 1).sum() > cells)
+    everywhere = (same_row > _NEARLY_ALL * same_x) | (2 * repeating > cells)
     copied = ties.agree(_ODDS, one, repeated) & everywhere
-
-    least = xp.where(ties.rows[1] > 0, ties.counts[1], xp.inf).min()
-    multiples = counted & (least > 1) & (cells > _MANY) & (ties.counts[1] % least == 0).all()
+    multiples = counted & (least > 1) & (cells > _MANY) & (no_multiples == 0)
     return xp.where(copied, same_row, xp.where(multiples, least, one))
 
 
-def _ties(keys: Float[Array, "5 rows"], count: Float[Array, "rows"], step: Array) -> _Ties:
-    ops, total = backend(count), count.sum()
+def _ties(keys: Float[Array, "5 rows"], count: Float[Array, "rows"], total: Array, step: Array) -> _Ties:
+    ops = backend(count)
     xp, (values, through) = ops.xp, ops.sort_counted(ops.xp.where(count > 0, keys, np.inf), count)
     last = values != xp.concatenate([values[:, 1:], xp.full_like(values[:, :1], xp.inf)], axis=1)
-    places = xp.arange(1, len(count) + 1, dtype=count.dtype)
-    counts, distinct = _by_value(through, last), last.sum(axis=1)
-    same_x, same_row, same_y, near, near_with_y = alike = (counts**2).sum(axis=1) / total
+    counts, rows = (
+        _by_value(through, last),
+        _by_value(xp.arange(1, len(count) + 1, dtype=count.dtype), last[:3]),
+    )
+    (distinct, squares), (pairs,) = ops.sums(last, counts**2), ops.sums(rows**2)
+    same_x, same_row, same_y, near, near_with_y = alike = squares / total
     # Rows that differ in x may not overlap in y, so the least gap of y is a second guide.
     chance = xp.maximum((same_y - same_row) / (total - same_x + 1e-9), xp.minimum(step, 1) / 2)
     # A few neighbours may all agree by luck, so one more is taken to differ.
-    neighbours = (distinct[0] - distinct[3]).astype(count.dtype)
+    neighbours = distinct[0] - distinct[3]
     nearby = (near_with_y - same_row) / (abs(near - same_x) + 1e-9) * neighbours / (neighbours + 1)
-    return _Ties(counts[:3], _by_value(places, last[:3]), distinct[:3], alike[:3], chance, nearby.clip(0, 1))
+    return _Ties(counts[:3], rows, distinct[:3], pairs, alike[:3], total, chance, nearby.clip(0, 1))
 
 
 def _may_be_frequencies(ties: _Ties, count: Float[Array, "rows"], y: Float[Array, "rows"]) -> Bool[Array, ""]:
     """Whole weights are, unless there are many rows and counting would hardly have made them."""
-    xp, used, (values_of_x, cells, kinds) = backend(count).xp, count > 0, ties.values.astype(count.dtype)
-    rows, (at_x, in_cell, _) = ties.rows[0].sum(), (ties.rows**2).sum(axis=1)
+    ops, used, (values_of_x, cells, kinds), (at_x, in_cell, _) = (
+        backend(count),
+        count > 0,
+        ties.values,
+        ties.pairs,
+    )
+    xp, indicators = ops.xp, (used, count == 1, count == 2, count > 2, count != count.round())
+    rows, ones, twos, more, fractions, total_y = ops.sums(*indicators, count * y)
 
-    high = y > count @ y / count.sum()
+    high = y > total_y / ties.total
     sides = xp.stack([used & high, used & ~high])
     by_class = (xp.where(sides, count, 0).max(axis=1) <= xp.where(sides, count, xp.inf).min(axis=1)).all()
-    # A table lists every y equally often at each x, or else some of its cells are empty and some nearly so.
+    # A table has every y equally often at each x, or else some of its cells are empty and some nearly so.
     # The bound is what a sample's chi-square falls below by a chance of about 0.1%.
-    freedom = ((kinds - 1) * values_of_x).clip(1)
-    complete = kinds * in_cell - at_x < (kinds - 1) * rows / 2 * xp.exp(-_UNLIKELY / freedom)
-    ones, twos, more = (count == 1).sum(), (count == 2).sum(), (count > 2).sum()
+    df = ((kinds - 1) * values_of_x).clip(1)
+    complete = kinds * in_cell - at_x < (kinds - 1) * rows / 2 * xp.exp(-_UNLIKELY / df)
     no_small = ~complete & (more > _FEW) & (xp.minimum(ones, twos) < _SMALL * more)
     # Its rows at one x differ in y more often than a sample's, whose weights each stand behind one y alone.
     as_sampled = at_x - in_cell <= 1.1 * (1 - ties.chance) * (at_x - rows)
     unmixed = as_sampled & ties.agree(_WEIGHTED_ODDS, 1, ties.counts[1])
-    # A sample would have some equal rows, where a table lists each once.
+    # A sample would have some equal rows, where a table has each once.
     each_once = (cells == rows) & (ties.chance * (at_x - rows) > _UNLIKELY)
 
     enough = rows > xp.where(cells == values_of_x, _FEW, _MANY)
-    sampled = enough & (count > 1).any() & ~each_once & (by_class | no_small | unmixed)
-    return (count == count.round()).all() & ~sampled
+    sampled = enough & (twos + more > 0) & ~each_once & (by_class | no_small | unmixed)
+    return (fractions == 0) & ~sampled
 
 
 def _by_value(through: Float[Array, "*keys rows"], last: Bool[Array, "*keys rows"]) -> Array:

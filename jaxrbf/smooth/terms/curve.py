@@ -116,7 +116,9 @@ class Curve(Term):
     def stiff(self, axis: Axis, density: Density, count: Array, terms: Array) -> Functions:
         """The gaps' function would meet a few rows beyond a gap wherever they lie, and is then left out."""
         xp, df = backend(density).xp, count / (_ROWS_PER_FUNCTION * terms)
-        ends = xp.minimum(*((density * end).sum(axis=1) for end in (axis.gaps < 1e-9, axis.gaps > 1 - 1e-9)))
+        ends = xp.minimum(
+            *backend(density).sums(density * (axis.gaps < 1e-9), density * (axis.gaps > 1 - 1e-9))
+        )
         axis = axis._replace(gaps=axis.gaps * (count * ends > self.few(count) + 0.5)[:, None])
         span = cutoff(1, xp.minimum(_START_CUTOFF, df)) + 0 * axis.width
         first = self.given(span).warp
@@ -146,7 +148,7 @@ class Curve(Term):
             inside = ops.running_max(xp.where(opens, end, -1)) >= np.arange(self.nodes)
             return (inside * ops.running_sum((inside & ~shifted(inside)).astype(sides.dtype))).astype("int32")
 
-        return ops.cond(opens.any(), numbered, lambda: xp.zeros(opens.shape, "int32"))
+        return ops.cond(ops.any_of(opens), numbered, lambda: xp.zeros(opens.shape, "int32"))
 
     def is_coarse(
         self, axis: Axis, smoothness: Smoothness, density: Density, scores: Array, autocorrelation: Array

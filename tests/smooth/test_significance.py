@@ -6,6 +6,7 @@ from scipy.special import expit
 from scipy.stats import chi2_contingency
 
 import jaxrbf
+from jaxrbf.smooth.inference.significance import independent_squares
 
 
 def p_value(formula, data, **keywords):
@@ -66,3 +67,14 @@ def test_a_rare_event_with_a_heavy_weight_proves_nothing(family):
         return p_value("y ~ x", data, sample_weight=rng.lognormal(size=200), family=family) < 0.01
 
     assert sum(map(found, map(np.random.default_rng, range(60)))) <= 2
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_functions_that_repeat_others_add_no_square(seed):
+    """As cosines do on a covariate with few values, where the first ones are nearly dependent already."""
+    rng = np.random.default_rng(seed)
+    functions = np.cos(np.pi * np.arange(1, 18)[:, None] * rng.random(10) ** 2)
+    errors = rng.standard_normal(10)
+    squares = independent_squares(functions @ errors, functions @ functions.T, 1e-7)
+    assert len(squares) <= np.count_nonzero(np.linalg.svd(functions)[1] ** 2 > 1e-7)
+    assert squares.sum() <= errors @ errors * (1 + 1e-6)

@@ -69,14 +69,18 @@ def tested(block: TermBlock) -> tuple[Int[np.ndarray, "tested"], int]:
 def independent_squares(
     score: Float[np.ndarray, "columns"], covariance: Float[np.ndarray, "columns columns"], floor: float
 ) -> Float[np.ndarray, "fewer"]:
-    """A function whose score has less variance than `floor`, given those before it, adds nothing."""
-    score, covariance, squares = score.copy(), covariance.copy(), []
-    for column in range(len(score)):
-        if (variance := covariance[column, column]) > floor:
-            squares.append(score[column] ** 2 / variance)
-            slope = covariance[column, column:] / variance
-            score[column:] -= slope * score[column]
-            covariance[column:, column:] -= (variance * slope)[:, None] * slope
+    """A function whose score has less variance than `floor`, given those before it, adds nothing.
+
+    This is Gram-Schmidt on a root of the covariance. Elimination in the covariance itself would magnify its
+    rounding, until a function that repeats the others seemed to add one.
+    """
+    values, vectors = np.linalg.eigh(covariance)
+    sizes, vectors = np.sqrt(values[values > floor]), vectors[:, values > floor]
+    root, whitened, squares = vectors * sizes, score @ vectors / sizes, []
+    for column, row in enumerate(root):
+        if (variance := row @ row) > floor:
+            squares.append((row @ whitened) ** 2 / variance)
+            root[column + 1 :] -= np.outer(root[column + 1 :] @ row, row / variance)
     return np.array(squares)
 
 

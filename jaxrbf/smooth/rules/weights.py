@@ -7,7 +7,7 @@ survey weights or class weights. Taking copies for evidence would make the curve
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from jaxrbf.problem import Rows
 from jaxrbf.runtime.backends import Array, backend

@@ -14,7 +14,8 @@ from jaxrbf.robust.outliers import CUTOFF
 from jaxrbf.runtime.backends import leafwise
 from jaxrbf.runtime.blocks import slices
 from jaxrbf.runtime.threads import in_threads
-from jaxrbf.smooth.families.exponential import Observed, Residuals, bounded
+from jaxrbf.smooth.families.exponential import Observed, bounded
+from jaxrbf.smooth.families.moments import Residuals
 
 _EXACT = 37.0  # deviates, beyond which a tail's chance is lost in rounding
 _FALSE_ALARMS = 0.004  # the most of the right labels that are expected to be flagged

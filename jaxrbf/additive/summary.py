@@ -74,6 +74,7 @@ def _lines(model: Model, statistics: Statistics, uncertainty: Uncertainty | None
     )
     timed = ", ".join(dict.fromkeys(c.name for c in model.columns if c.holds in ("date", "utc", "duration")))
     scale, family = f"{model.scale:.6g}{_noise(model) if model.noise_varies else ''}", model.family
+    steps = "Sweeps" if facts.method == "rbf" else "Iterations"
     lines = {
         "Method": f"{facts.method}, {loss}, {facts.dtype} on {facts.device}",
         "Family": facts.family.replace("_", " ") + family.summary_line(facts.labels)
@@ -86,9 +87,7 @@ def _lines(model: Model, statistics: Statistics, uncertainty: Uncertainty | None
         and f"neighbours have a correlation of {correlated}; bands and tests allow for it",
         "R-squared": "none: the response is constant" if np.isnan(statistics.r_squared) else r_squared,
         "Outliers": _outliers(statistics, facts.n_rows),
-        "Sweeps"
-        if facts.method == "rbf"
-        else "Iterations": f"{facts.n_iter}, {'converged' if facts.converged else 'NOT converged'}",
+        steps: f"{facts.n_iter}, {'converged' if facts.converged else 'NOT converged'}",
         "In days": timed and f"bandwidths and slopes of {timed}",
         **{f"Note {number}": finding for number, finding in enumerate(statistics.findings, 1)},
     }

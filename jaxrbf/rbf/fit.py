@@ -149,10 +149,8 @@ def _backfit(
     smoother = LocalPolynomials(
         windows, *lax.stop_gradient((response, rows.count, rows.prob, controls)), settings
     )
-    outcome, stage = (
-        converge(smoother),
-        polynomials.stages(polynomials.tunings(settings.loss, controls.tuning))[-1],
-    )
+    outcome = converge(smoother)
+    stage = polynomials.stages(polynomials.tunings(settings.loss, controls.tuning))[-1]
     state = outcome.state.fits
 
     fits = jax.vmap(local_fits)(windows, state.coefficients, state.filled)

@@ -232,8 +232,8 @@ def largest(values: Array, count: int) -> tuple[Array, Array]:
 def spectrum(values: Array) -> Array:
     """By a matrix product, since `batching` could not run copies of an FFT side by side."""
     size = values.shape[-1]
-    waves = np.fft.rfft(np.eye(size), 2 * size - 2)
-    parts = values @ np.hstack([waves.real, waves.imag]).astype(values.dtype)
+    fourier = np.fft.rfft(np.eye(size), 2 * size - 2)
+    parts = values @ np.hstack([fourier.real, fourier.imag]).astype(values.dtype)
     return parts[:, :size] ** 2 + parts[:, size:] ** 2
 
 

@@ -22,7 +22,7 @@ def differentiable(
     sample, held = sample.under(state.smoothness.warp), constant(state)
     smoothness = held.smoothness if span is None else terms.given(span)
     df = terms.df(sample.axes, smoothness, sample.density)
-    state = held._replace(smoothness=smoothness, df=df, family=fitting.family(held))
+    state = held._replace(smoothness=smoothness, df=df, family=fitting.tuned_family(held))
     equations = Equations(fitting, sample, state, blocks_of(fitting, sample, state))
 
     # Any approximate inverses give the same fixed point, so they need no derivative.

@@ -20,9 +20,8 @@ from jaxrbf.smooth.working import Estimate, WeighedRows, Working
 def basis_of(
     terms: Terms, axes: Axis, smoothness: Smoothness, density: Density, controls: Controls, family: Family
 ) -> Basis:
-    basis = terms.basis(
-        lambda term, *parts: term.functions(*parts), axes, smoothness, density
-    ).with_constant()
+    basis = terms.basis(lambda term, *parts: term.functions(*parts), axes, smoothness, density)
+    basis = basis.with_constant()
     return basis._replace(penalty=controls.mean_curvature * basis.penalty + family.ridge).in_use()
 
 
@@ -30,9 +29,8 @@ def blocks_of(fitting: Fitting, sample: PlacedSample, state: State) -> Blocks:
     """The model's blocks at the state's choices. The sample is under the state's warps."""
     terms = fitting.terms
     basis = basis_of(terms, sample.axes, state.smoothness, sample.density, fitting.controls, state.family)
-    return Blocks(basis, terms.blocks(sample.tables, sample.total)).with_penalties(
-        state.smoothing, state.active
-    )
+    blocks = Blocks(basis, terms.blocks(sample.tables, sample.total))
+    return blocks.with_penalties(state.smoothing, state.active)
 
 
 class Equations:

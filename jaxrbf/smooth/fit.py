@@ -42,9 +42,8 @@ def solve(
     total = ops.constant(sum(ops.sums(batch.mass)[0] for batch in batches))
     layout = layout._replace(total=total, family=layout.family.for_observations(total))
     span = None if bandwidth is None else bandwidth / layout.axes.width[:, 0]
-    controls = controls._replace(
-        scale=None if controls.scale is None else controls.scale / layout.units.spread
-    )
+    if controls.scale is not None:
+        controls = controls._replace(scale=controls.scale / layout.units.spread)
 
     # 2. Find a start, and run the loop from it: on all the rows, or roughly on a subsample of many.
     if is_large:
@@ -79,10 +78,8 @@ def _first_fit(
     subsample: Batch, for_start: Batch, terms: Terms, layout: Layout, controls: Controls, span: Array | None
 ) -> tuple[Fitting, State, Bool[Array, "terms"]]:
     """Also which lines have taken their far rows back."""
-    nobody, has_far_rows = (
-        backend(subsample.y).xp.zeros(len(terms), bool),
-        layout.family.loss.is_robust and terms.pivots,
-    )
+    nobody = backend(subsample.y).xp.zeros(len(terms), bool)
+    has_far_rows = layout.family.loss.is_robust and terms.pivots
 
     def kept(batch: Batch, trusted: Array) -> Batch:
         return without_far_rows(batch, trusted) if has_far_rows else batch
@@ -100,9 +97,7 @@ def _first_fit(
     tables = 0 * layout.axes.rank[:, 0], *(table.values for table in layout.tables)
     blank = fitting.first_state(layout.family, tables, layout.units.spread)
     every_row = fitting.sample._replace(subsample=subsample)
-    state, trusted = rules.take_back_far_rows(
-        lambda given: fitted(fitting_of(given), given), every_row, blank
-    )
+    state, trusted = rules.take_back_far_rows(lambda some: fitted(fitting_of(some), some), every_row, blank)
     return fitting_of(trusted), state, trusted
 
 
@@ -143,6 +138,7 @@ def _solution(
         grows=state.coarse & fitting.may_grow(),
     )
     distinct = sample.axes.distinct  # an interaction's column is a constant, and sets its edf no bound
+    most_edf = ops.xp.where(distinct > 1, distinct - 1, np.inf).astype(state.edf.dtype)
     return Solution(
         intercept=centre + spread * intercept,
         curves=fitted,
@@ -150,9 +146,7 @@ def _solution(
         bandwidth=smoothness.span * sample.axes.width,
         degree=smoothness.degree,
         warp=sample.axes.warp,
-        edf=ops.xp.clip(
-            state.edf, 0, ops.xp.where(distinct > 1, distinct - 1, np.inf).astype(state.edf.dtype)
-        ),
+        edf=state.edf.clip(0, most_edf),
         n_iter=state.steps,
         converged=state.converged,
     )
@@ -165,9 +159,7 @@ def _counts(batch: Batch, like: tuple[Array, ...]) -> tuple[Array, ...]:
 def _range(nodes: Array, state: State, terms: Terms) -> Float[Array, "2 terms"]:
     """Beyond which each term stays level: for the curves of a family that levels off, the last good rows."""
     xp, supported = backend(nodes).xp, state.supported
-    levels_off = np.array(
-        [state.family.levels_off and term.has_bandwidth and not term.periodic for term in terms]
-    )
+    levels_off = state.family.levels_off & np.array([t.has_bandwidth and not t.periodic for t in terms])
     sides = np.array([[-1], [1]], nodes.dtype)
     if not levels_off.any():
         return xp.asarray(sides * np.full(len(terms), np.inf, nodes.dtype))

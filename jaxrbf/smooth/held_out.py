@@ -26,9 +26,8 @@ def held_out(
         blocks = Blocks(basis, fitted.blocks)
         blocks = blocks.with_penalties(blocks.smoothing, fitted.active)
         matrix = model_matrix(blocks, working.batch.places)
-        return matrix.fitted_variance(
-            matrix.normal(curvature, curvature).factor(blocks.penalty, blocks.constraint)
-        )
+        system = matrix.normal(curvature, curvature).factor(blocks.penalty, blocks.constraint)
+        return matrix.fitted_variance(system)
 
     basis = basis_of(terms, fitted.axes, smoothness_of(solution), fitted.density, controls, fitted.family)
     variance = basis.on_used(fitted_variance)

@@ -15,7 +15,8 @@ from jaxrbf.smooth.newton import Factored, factor, iterate
 from jaxrbf.smooth.rows import PlacedSample
 from jaxrbf.smooth.rules.rule import Survey, survey_of
 from jaxrbf.smooth.smoothness import choose_smoothing, choose_smoothness, find_coarse
-from jaxrbf.smooth.state import LATE, REJECT, ROUGH, SELECT, SOLVE, Fitting, State
+from jaxrbf.smooth.state import LATE, REJECT, ROUGH, SELECT, SOLVE, Fitting, State, Unknowns
+from jaxrbf.smooth.working import Estimate
 
 _MOST_ROUNDS = 16  # after which the choices are fixed, whether or not they have settled
 _FALLING = 0.2  # a fall of the log of the scale, over a round, that is not yet stable
@@ -37,46 +38,50 @@ def run(fitting: Fitting, state: State) -> State:
 
 
 def _round(fitting: Fitting, state: State) -> State:
-    xp, small = backend(state.gain).xp, fitting.small_gain
-
     # 1. Weigh the rows under the present fit, and sum what the choices need.
+    state = state._replace(family=fitting.tuned_family(state))
     sample = fitting.sample.under(state.smoothness.warp)
-    state = rules.move_levels(fitting, sample, state._replace(family=fitting.family(state)))
+    state = rules.move_levels(fitting, sample, state)
     rows, rows_settled = rules.studentise(fitting, sample.weighed(state.estimate), state)
     survey = survey_of(fitting, sample, rows)
 
     # 2. Renew the choices: the curves' smoothness, and then each rule's. In the last phase they are fixed.
-    state, rules_settled = rules.adjust(survey, choose_smoothness(survey, state))
+    state = choose_smoothness(survey, state)
+    state, rules_settled = rules.adjust(survey, state)
+    settled = state.is_stable & rows_settled & rules_settled & (state.gain < fitting.small_gain)
     must_solve = (state.phase == SOLVE) | (state.rounds >= _MOST_ROUNDS)
-    may_solve = state.is_stable & rows_settled & rules_settled & (state.gain < small)
 
-    # 3. Factor the system in the new basis. The other blocks' smoothing parameters are chosen on it.
+    # 3. Factor the system in the new basis, and choose the other blocks' smoothing parameters on it.
     sample = fitting.sample.under(state.smoothness.warp)
     rows = rows._replace(working=replace(rows.working, batch=sample.subsample))
-    blocks, scores = blocks_of(fitting, sample, state), survey.scores(state.smoothness.warp)
-    gradient = blocks.project(scores) / survey.sums.information
-    system = factor(rows, blocks, must_solve | may_solve, partial(choose_smoothing, survey, state, gradient))
-    solves = must_solve | (may_solve & (system.gain < small))
-    state = state._replace(
-        phase=xp.where(solves, SOLVE, state.phase), solving_rounds=state.solving_rounds + solves
-    )
+    blocks = blocks_of(fitting, sample, state)
+    gradient = blocks.project(survey.scores(state.smoothness.warp)) / survey.sums.information
+    choose = partial(choose_smoothing, survey, state, gradient)
+    system = factor(rows, blocks, is_near=must_solve | settled, choose=choose)
+
+    # 4. If every choice has settled, this round is one of the last phase.
+    solves = must_solve | (settled & (system.gain < fitting.small_gain))
+    phase = backend(state.gain).xp.where(solves, SOLVE, state.phase)
+    state = state._replace(phase=phase, solving_rounds=state.solving_rounds + solves)
     state = _with_system(survey, sample, state, system)
 
-    # 4. Take Newton steps. A fit that will be made again with more functions need not be exact.
-    equations, phase = Equations(fitting, sample, state, system.blocks), fitting.phase(state)
+    # 5. Take Newton steps with that system, until one is short or the round's are used up.
+    equations = Equations(fitting, sample, state, system.blocks)
+    unknowns, steps, is_short = iterate(equations, system, rows.working, gradient, *_limits(fitting, state))
+    return _ended(state, unknowns, equations.estimate(unknowns), steps, is_short)
+
+
+def _limits(fitting: Fitting, state: State) -> tuple[Array, Array]:
+    """A round's tolerance and steps. A fit that will be made again with more functions need not be exact."""
+    xp, phase, controls = backend(state.gain).xp, fitting.phase(state), fitting.controls
     least_tolerance = xp.where((state.coarse & fitting.may_grow()).any(), ROUGH, phase.least_tolerance)
     most_steps = xp.minimum(phase.most_steps, state.family.most_steps).astype(state.steps.dtype)
-    unknowns, steps, is_short = iterate(
-        equations,
-        system,
-        rows.working,
-        gradient,
-        tolerance=xp.maximum(fitting.controls.tol, least_tolerance),
-        most_steps=xp.minimum(most_steps, fitting.controls.max_iter - state.steps),
-    )
+    return xp.maximum(controls.tol, least_tolerance), xp.minimum(most_steps, controls.max_iter - state.steps)
 
-    # 5. Tabulate the new fit, and pass on to the next phase if it is time.
-    estimate, rounds = equations.estimate(unknowns), state.rounds + 1
+
+def _ended(state: State, unknowns: Unknowns, estimate: Estimate, steps: Array, is_short: Array) -> State:
+    """With the round's fit. FIRST is followed by REJECT, and that by SELECT once the fit is stable."""
+    xp, rounds = backend(state.gain).xp, state.rounds + 1
     is_stable = (is_short & (unknowns.log_scale > state.unknowns.log_scale - _FALLING)) | (rounds >= LATE)
     has_rejected = is_stable | (not state.family.loss.is_robust)
     return state._replace(
@@ -89,7 +94,7 @@ def _round(fitting: Fitting, state: State) -> State:
         rounds=rounds,
         steps=state.steps + steps,
         is_stable=is_stable,
-        converged=solves & is_short,
+        converged=(state.phase == SOLVE) & is_short,
     )
 
 
@@ -101,7 +106,7 @@ def _with_system(survey: Survey, sample: PlacedSample, state: State, system: Fac
         smoothing=blocks.smoothing,
         active=blocks.active,
         df=terms.df(sample.axes, state.smoothness, sample.density),
-        # Whole, so that it stands under a small change of the data, as the choices do.
+        # Whole, so that a small change of the data leaves it as it is, like the choices.
         other_df=ops.xp.round(sum((part.sum() for part in edf[1:]), ops.xp.zeros_like(state.gain))),
         edf=_by_term(survey.fitting, system, edf),
         fitted_variance=system.fitted_variance,

@@ -72,11 +72,9 @@ def choose_smoothing(
     The parameters take the steps of Fellner and Schall (Wood and Fasiolo 2017), which lengthen while they
     keep their direction. They end on a ladder, so that a small change of the data leaves them as they are.
     """
-    ops, errors, ends = (
-        backend(gradient),
-        _pseudo_errors(survey, state),
-        np.cumsum([0, *map(len, state.smoothing)]),
-    )
+    ops = backend(gradient)
+    errors = _pseudo_errors(survey, state)
+    ends = np.cumsum([0, *map(len, state.smoothing)])
     xp, none, target = ops.xp, gradient[:0], normal.target + gradient
     variance = errors.variance * errors.weight * survey.fitting.controls.mean_curvature  # a prior's, times P
 
@@ -86,10 +84,8 @@ def choose_smoothing(
     def step(last: _Search) -> _Search:
         tried = at(last.logs, last.active)
         system = normal.factor(tried.penalty, tried.constraint)
-        (curves, *fits), edfs = (
-            tried.split(system.solve(target)),
-            tried.split(system.edf(tried.penalty, tried.constraint)),
-        )
+        curves, *fits = tried.split(system.solve(target))
+        edfs = tried.split(system.edf(tried.penalty, tried.constraint))
         shares, penalties = [none], [none]  # each part's, of the degrees of freedom and of the penalty
         for block, fit, edf in zip(tried.others, fits, edfs[1:], strict=True):
             shares.append(block.smoothing * (block.parts @ (xp.maximum(edf, 0) / (block.penalty + 1e-30))))

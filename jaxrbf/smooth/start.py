@@ -1,5 +1,6 @@
 """The start: three quantile fits of stiff curves, each continued as an S-estimate. The least scale wins."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -32,9 +33,8 @@ def start(sample: PlacedSample, terms: Terms, family: Family) -> tuple[tuple[Arr
     """
     ops, sample = backend(sample.count), sample.under(np.full(len(terms), sample.density.shape[1] - 1))
     flat = 0 * sample.density, *(table.values for table in sample.tables)
-    return ops.cond(
-        ~family.is_labels, lambda: _fitted(sample, terms, family, flat), lambda: (flat, family.least)
-    )
+    fitted = partial(_fitted, sample, terms, family, flat)
+    return ops.cond(~family.is_labels, fitted, lambda: (flat, family.least))
 
 
 def stiff_blocks(sample: PlacedSample, terms: Terms, others: list[int]) -> Blocks:
@@ -76,12 +76,9 @@ def _fitted(
         move = ops.solve(with_penalty(ops.gram(design, weight), penalty), gradient)
         return _Starts(now.steps + 1, now.coefficients + move, scale)
 
-    first = _Starts(
-        xp.asarray(0), xp.zeros((len(quantiles), len(design)), dtype), xp.ones_like(quantiles) / 2
-    )
-    _, coefficients, scale = ops.queued_loop(
-        lambda now: now.steps < (_STEPS if is_robust else 1), step, first
-    )
+    zeros, steps = xp.zeros((len(quantiles), len(design)), dtype), _STEPS if is_robust else 1
+    first = _Starts(xp.asarray(0), zeros, xp.ones_like(quantiles) / 2)
+    _, coefficients, scale = ops.queued_loop(lambda now: now.steps < steps, step, first)
     best = scale.argmin()
     fitted = dict(zip(used, blocks.tables(coefficients[best]), strict=True))
     return tuple(fitted.get(k, table) for k, table in enumerate(flat)), scale[best, 0]

@@ -106,7 +106,7 @@ class Fitting:
     def phase(self, state: State) -> Phase:
         return Phase(*backend(state.gain).xp.asarray(PHASES, state.gain.dtype)[state.phase])
 
-    def family(self, state: State) -> Family:
+    def tuned_family(self, state: State) -> Family:
         """With the tuning constant of the state's phase."""
         most = self.phase(state).most_tuning if state.family.loss.redescends else np.inf
         tuning = self.controls.tuning

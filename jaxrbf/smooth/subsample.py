@@ -45,10 +45,8 @@ def draw(rows: Rows, batches: list[Batch], terms: Terms, layout: Layout, size: i
     favours the rows that have high leverage on the first, such as the few that tell two covariates apart.
     """
     rows, batches = backend(rows.y).constant((rows, batches))
-    unwarped, rarity = (
-        layout.only(np.zeros(len(terms), int)),
-        _rarity(batches, terms.nodes, layout.family.is_discrete),
-    )
+    unwarped = layout.only(np.zeros(len(terms), int))
+    rarity = _rarity(batches, terms.nodes, layout.family.is_discrete)
     first = place(_sampled(rows, rarity, size, seed=1), terms, unwarped)
     leverage = _leverage(batches, first, terms, unwarped)
     drawn = _sampled(rows, rarity / rarity.sum() + leverage / leverage.sum(), size, seed=2)
@@ -89,9 +87,9 @@ def _rarity(batches: list[Batch], nodes: int, is_discrete: bool) -> Float[Array,
 
     def of_batch(batch: Batch) -> Array:
         rarity = ops.take(inverse, _cells(batch, nodes)).sum(axis=0)
-        return batch.mass * (
-            rarity + terms / 2 / xp.where(batch.observed.y > 0, *sides) if is_discrete else rarity
-        )
+        if is_discrete:
+            rarity += terms / 2 / xp.where(batch.observed.y > 0, *sides)
+        return batch.mass * rarity
 
     return xp.concatenate(in_threads(of_batch, batches))
 
@@ -109,9 +107,8 @@ def _leverage(batches: list[Batch], first: Batch, terms: Terms, layout: Layout) 
     def places(batch: Batch) -> tuple:
         return batch.places[0], *(batch.places[k + 1] for k in others)
 
-    gram = with_penalty(
-        model_matrix(blocks, places(first)).normal(first.mass / first.mass.sum(), first.y).gram, 0
-    )
+    normal = model_matrix(blocks, places(first)).normal(first.mass / first.mass.sum(), first.y)
+    gram = with_penalty(normal.gram, 0)
     deviates = np.random.default_rng(0).standard_normal((len(gram), _PROBES)).astype(gram.dtype)
     probes = [blocks.tables(probe) for probe in (ops.inverse(gram) @ (ops.cholesky(gram) @ deviates)).T]
 

@@ -16,6 +16,7 @@ from experiments.family_designs import DESIGNS, draw
 from jaxrbf.robust.losses import LOSSES
 from jaxrbf.smooth.families import FAMILIES
 from jaxrbf.smooth.families.exponential import Observed
+from jaxrbf.smooth.families.moments import moments_at
 
 DATA = Path(__file__).parents[1] / "data"
 WEIGHED = [name for name, design in DESIGNS.items() if design.family != "binomial" or design.trials > 1]
@@ -53,7 +54,9 @@ def test_a_counts_weighted_residual_has_mean_zero(dispersion, loss, tuning):
             stats.nbinom.pmf(y, size, size / (size + mean)),
             family.residuals(Observed(y, 0, None), link),
         )
-        shift = family.moments_at(link[:1]).shift * residuals.variance[0] / (1 + residuals.variance[0])
+        shift = (
+            moments_at(family.moments, link[:1]).shift * residuals.variance[0] / (1 + residuals.variance[0])
+        )
         weight = chance * family.weight(residuals.deviance, residuals)
         assert abs(np.average(residuals.working, weights=weight) - shift) < 0.006
 

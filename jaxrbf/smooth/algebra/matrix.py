@@ -86,10 +86,8 @@ class BinnedMatrix:
 
     def __init__(self, blocks: Blocks, places: tuple) -> None:
         self._basis, (self._places,) = blocks.basis, places
-        self._nodes, self._parts = (
-            self._basis.functions.shape[1],
-            slices(self._places.node.shape[1], 1, BINNED_ROWS),
-        )
+        self._nodes = self._basis.functions.shape[1]
+        self._parts = slices(self._places.node.shape[1], 1, BINNED_ROWS)
 
     def normal(self, weight: Float[np.ndarray, "rows"], values: Float[np.ndarray, "rows"]) -> Normal:
         functions, nodes = self._basis.functions, self._nodes

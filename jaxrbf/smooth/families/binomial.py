@@ -13,14 +13,9 @@ from jaxtyping import Float
 from scipy.special import betainc
 
 from jaxrbf.runtime.backends import Array, backend
-from jaxrbf.smooth.families.exponential import (
-    ExponentialFamily,
-    LinkWorking,
-    Observed,
-    Residuals,
-    signed_root,
-)
+from jaxrbf.smooth.families.exponential import ExponentialFamily, LinkWorking, Observed, signed_root
 from jaxrbf.smooth.families.flips import binned, chances, flipped, likeliest
+from jaxrbf.smooth.families.moments import Residuals
 from jaxrbf.smooth.working import WeighedRows
 
 _WHOLE = 2.5  # a share keeps its whole weight up to this deviate, so that its mean needs no correction

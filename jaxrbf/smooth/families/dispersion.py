@@ -77,10 +77,8 @@ class DispersionModel(NamedTuple):
 
     def inverse(self, batch: Batch, varies: Bool[Array, "terms"]) -> Float[Array, "groups groups"]:
         """Of about minus the gradient's slope."""
-        ops, centred = (
-            backend(batch.mass),
-            self.groups.design(batch.places[0].within()) - self.shares[:, None],
-        )
+        ops = backend(batch.mass)
+        centred = self.groups.design(batch.places[0].within()) - self.shares[:, None]
         gram = ops.gram(centred * varies[self.groups.owner, None], batch.mass / batch.mass.sum())
         return ops.inverse(with_penalty(gram, self.groups.penalty))
 

@@ -1,8 +1,5 @@
 """The families of generalised linear models, made robust. The answers here are those of a log link.
 
-A row is weighed by its deviance residual. That trims a skewed response unevenly, so the weighted residual's
-mean under the model is taken off, and the fit estimates the mean (Cantoni and Ronchetti 2001).
-
 A subclass gives `admits`, `residuals`, `outcomes`, `normaliser`, `tail` and `quantile`.
 """
 
@@ -15,25 +12,20 @@ from jaxtyping import Bool, Float
 from scipy.special import ndtr
 
 from jaxrbf.problem import Rows
-from jaxrbf.robust.losses import Huber, Loss, Tukey
+from jaxrbf.robust.losses import Huber, Loss
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.algebra.blocks import Basis
-from jaxrbf.smooth.algebra.interpolation import class_of, interpolate
 from jaxrbf.smooth.distribution import Distribution
 from jaxrbf.smooth.families.family import Family, Units
+from jaxrbf.smooth.families.moments import DISPERSION_LOSS, Moments, Residuals, moments_at, tabulate
 from jaxrbf.smooth.terms.term import Roughening
 from jaxrbf.smooth.working import Batch, Estimate, Noise, WeighedRows, Working
 
-LINKS = np.linspace(-9, 13, 45)  # at which moments are tabulated
 # The prior of the links about the typical one, which keeps every estimate finite.
 _WEAK_PRIOR, _VAGUE_PRIOR, _FADES = 1e2, 1e7, 20.0  # variances; and the distance beyond which it fades
-_RIDGE = (
-    0.01  # of that prior, on each function: it settles what no row does, as with more functions than rows
-)
+_RIDGE = 0.01  # of that prior, on each function, for what no row settles, as with more functions than rows
 _FURTHEST = 12.0  # that the link of a row of count 0 lies below its response, or its terms would overflow
 _LONGEST = 1.5  # step of a row's link
-# Stricter than the terms' loss, or else near outliers would widen the family until it held them all.
-_DISPERSION_LOSS = Tukey(3.5)
 _MOST_DISPERSION = 100.0
 _DISPERSED = 2.5  # standard errors
 _MOST_LINK_VARIANCE = 4.0  # in an interval: with more, a mean that is kept would lower the upper limit
@@ -43,22 +35,6 @@ class Observed(NamedTuple):
     y: Float[Array, "rows"]
     offset: Float[Array, "rows"]  # the link is this plus the terms
     trials: Any  # None, unless y is a share
-
-
-class Residuals(NamedTuple):
-    deviance: Float[Array, "rows"]  # the signed root of the row's deviance
-    working: Float[Array, "rows"]  # (y - mean) / (d mean / d link)
-    variance: Float[Array, "rows"]  # of that
-
-
-class Moments(NamedTuple):
-    """With r the Pearson residual, w the weight, psi = w (r - E[w r] / E[w]), and q as in `squared`."""
-
-    shift: Array  # of the working residual, in units of v / (1 + v) where v is its variance
-    gain: Array  # E[w] / E[psi r]
-    efficiency: Array  # the share of the information that the weights leave, over E[w]
-    usual: Array  # the weighted mean of q
-    slope: Array  # of the weighted q in the relative variance, over E[w]
 
 
 class _ExponentialFields(NamedTuple):
@@ -82,9 +58,7 @@ class ExponentialFamily(_ExponentialFields, Family):
     levels_off = True
     most_steps = 12  # since the information moves with the fit
     far_step = 0.2
-    roughening = Roughening(
-        1.0, 0.25, (3.0, 2.5, 1.0, 1.0)
-    )  # rows say little, so the first cosines are in doubt
+    roughening = Roughening(1.0, 0.25, (3.0, 2.5, 1.0, 1.0))  # such rows say little even of the first cosines
     stored: ClassVar = {name: name for name in ("least", "trials", "dispersion", "flips", "moments")} | {
         "nudge": "prior_precision",
         "absurd": "least_chance",
@@ -222,20 +196,19 @@ class ExponentialFamily(_ExponentialFields, Family):
 
     def working(self, batch: Batch, estimate: Estimate, fitted: Array, noise: Noise) -> "LinkWorking":
         xp, at_rows = backend(fitted).xp, self.at_rows(noise.factor)
-        link = (
-            xp.where(batch.count > 0, fitted, xp.maximum(fitted, batch.y - _FURTHEST)) + batch.observed.offset
+        bounded_fit = xp.where(batch.count > 0, fitted, xp.maximum(fitted, batch.y - _FURTHEST))
+        link = bounded_fit + batch.observed.offset
+        residuals, moments = (
+            at_rows.for_terms().residuals(batch.observed, link),
+            moments_at(self.moments, link),
         )
-        residuals, moments = at_rows.for_terms().residuals(batch.observed, link), self.moments_at(link)
         (deviance, working, variance), deviation = residuals, xp.sqrt(residuals.variance)
         u = deviance / (1 + noise.inflation / deviation)
-        weight, precision, prior = (
-            self.weight(u, residuals),
-            moments.efficiency / variance,
-            self.prior(fitted),
-        )
-        score = (
-            precision * moments.gain * (working - moments.shift * variance / (1 + variance)) - prior * fitted
-        )
+        weight = self.weight(u, residuals)
+        precision = moments.efficiency / variance
+        prior = self.prior(fitted)
+        unbiased = moments.gain * (working - moments.shift * variance / (1 + variance))
+        score = precision * unbiased - prior * fitted
         precision += prior + self._damping(weight * working, weight * score, fitted)
         information = batch.mass * noise.scale**2 * precision
         parts = score / precision, deviance * deviation, deviation, noise.inflation, u, information, weight
@@ -245,34 +218,11 @@ class ExponentialFamily(_ExponentialFields, Family):
         """Each row's precision toward the typical link. It fades, so that no far row has much influence."""
         return self.prior_precision / backend(fitted).xp.sqrt(1 + (fitted / _FADES).clip(-1e15, 1e15) ** 2)
 
-    def moments_at(self, link: Float[Array, "rows"]) -> Moments:
-        if self.links == 1:
-            return Moments(*self.moments[:, 0])
-        place = ((link - float(LINKS[0])) / float(LINKS[1] - LINKS[0])).clip(0, self.links - 1.001)
-        node = class_of(place, self.links)
-        return Moments(*interpolate(self.moments, node, place - node.astype(place.dtype)))
-
     def tabulated(self) -> Float[Array, "5 links"]:
-        """The `Moments` under the model."""
-        xp, (residuals, chance) = backend(self.least).xp, self.outcomes()
-        chance, variance = chance / chance.sum(axis=1, keepdims=True), residuals.variance[:, :1]
-        weight, q = self.weight(residuals.deviance, residuals), self.squared(residuals)
-        trimmed = chance * _DISPERSION_LOSS.weight(residuals.deviance)
-
-        def mean(values: Array, weights: Array) -> Array:
-            return (values * weights).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
-
-        kept, shift = mean(weight, chance), mean(residuals.working, chance * weight)
-        psi, usual, centred = weight * (residuals.working - shift), mean(q, trimmed), q - mean(q, chance)
-        slope, square = mean(psi * residuals.working, chance) / variance, mean(psi**2, chance) / variance
-        moments = Moments(
-            shift=shift * (1 + 1 / variance),
-            gain=kept / slope,
-            efficiency=slope**2 / (square * kept),
-            usual=usual,
-            slope=mean(centred * (q - usual), trimmed) / mean(centred**2, chance),
+        residuals, chance = self.outcomes()
+        return tabulate(
+            residuals, chance, self.weight(residuals.deviance, residuals), self.squared(residuals)
         )
-        return xp.concatenate(moments, axis=1).T
 
     def _damping(self, working: Array, score: Array, fitted: Array) -> Array:
         """More curvature for a row that the fit makes all but impossible, which would throw a step."""
@@ -287,9 +237,8 @@ class ExponentialFamily(_ExponentialFields, Family):
 
     def dispersion_terms(self, working: "LinkWorking", residuals: Residuals) -> tuple[Array, Array, Array]:
         """Each row's part of the equation, as seen and as expected, and of its slope."""
-        weight = (
-            _DISPERSION_LOSS.weight(residuals.deviance) if self.loss.is_robust else 1
-        ) / residuals.variance
+        robustness = DISPERSION_LOSS.weight(residuals.deviance) if self.loss.is_robust else 1
+        weight = robustness / residuals.variance
         slope = weight / residuals.variance * working.moments.slope
         return weight * self.squared(residuals), weight * working.moments.usual, slope
 
@@ -335,28 +284,23 @@ class ExponentialFamily(_ExponentialFields, Family):
         return self.dispersion
 
     def deviation(self, link: Array, noise: Noise) -> Array:
-        mean = self.mean(bounded(link))
-        variance = (
-            self.at_rows(noise.factor).residuals(Observed(mean, 0, self.trials), bounded(link)).variance
-        )
-        return self.mean_slope(bounded(link)) * variance**0.5 * (link > -np.inf)
+        finite, family = bounded(link), self.at_rows(noise.factor)
+        variance = family.residuals(Observed(self.mean(finite), 0, self.trials), finite).variance
+        return self.mean_slope(finite) * variance**0.5 * (link > -np.inf)
 
     def mean_slope(self, link: Array) -> Array:
         return self.mean(link)
 
     def interval(self, link: np.ndarray, noise: Noise, error: np.ndarray, deviates: np.ndarray) -> np.ndarray:
         chances, variance = ndtr(deviates).clip(1e-15, 1 - 1e-15), (error**2).clip(0, _MOST_LINK_VARIANCE)
-        return self.at_rows(noise.factor[:, None]).quantile(
-            chances, bounded(link)[:, None], variance[:, None]
-        )
+        family = self.at_rows(noise.factor[:, None])
+        return family.quantile(chances, bounded(link)[:, None], variance[:, None])
 
-    def allowing_for(self, overdispersion: str) -> str:
-        """For the summary."""
+    def allowing_for(self, how: str) -> str:
+        """The summary's words on overdispersion."""
         if self.loss.is_robust:
-            return f"; overdispersed: {overdispersion}, and the fit allows for that"
-        return (
-            f"; overdispersed: {overdispersion}, and intervals and outliers allow for that, but not the bands"
-        )
+            return f"; overdispersed: {how}, and the fit allows for that"
+        return f"; overdispersed: {how}, and intervals and outliers allow for that, but not the bands"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from jaxtyping import Float
 from scipy.special import gammainc, gammaincc, gammaincinv
 
 from jaxrbf.runtime.backends import Array, backend
-from jaxrbf.smooth.families.exponential import ExponentialFamily, Observed, Residuals, bounded, signed_root
+from jaxrbf.smooth.families.exponential import ExponentialFamily, Observed, bounded, signed_root
+from jaxrbf.smooth.families.moments import Residuals
 from jaxrbf.smooth.families.negative_binomial import stirling_error
 
 _POINTS = 128

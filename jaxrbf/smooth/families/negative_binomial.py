@@ -8,15 +8,8 @@ from jaxtyping import Float
 from scipy.special import betainc
 
 from jaxrbf.runtime.backends import Array, backend
-from jaxrbf.smooth.families.exponential import (
-    LINKS,
-    ExponentialFamily,
-    LinkWorking,
-    Observed,
-    Residuals,
-    bounded,
-    signed_root,
-)
+from jaxrbf.smooth.families.exponential import ExponentialFamily, LinkWorking, Observed, bounded, signed_root
+from jaxrbf.smooth.families.moments import LINKS, Residuals
 
 _RARE = 0.02  # a smaller mean counts as this one, so that no single event is rejected
 _SEARCHED = (-30.0, 18.0)  # links
@@ -68,9 +61,8 @@ class NegativeBinomial(ExponentialFamily):
         y = xp.concatenate([whole + 0 * low, beyond], axis=1)
         widths = xp.concatenate([1 + 0 * y[:, :_WHOLE], beyond * span / _POINTS], axis=1)
         residuals = self.residuals(Observed(y, 0, None), link)
-        return residuals, widths * self._chance(
-            y, xp.where(mean < _RARE, self._deviance(y, mean), residuals.deviance**2)
-        )
+        deviance = xp.where(mean < _RARE, self._deviance(y, mean), residuals.deviance**2)
+        return residuals, widths * self._chance(y, deviance)
 
     def squared(self, residuals: Residuals) -> Array:
         """Less what the skew makes it share with the residual itself."""

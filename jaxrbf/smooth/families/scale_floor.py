@@ -28,10 +28,8 @@ def choose_floor(
     `counts` is the histogram of all the rows. A floor is never lowered again.
     """
     ops, ends = backend(counts), find_ends(counts)
-    xp, (inner, outer) = (
-        ops.xp,
-        ops.sums(*(within(counts, end).ravel() for end in (noise_ends, ends.clusters))),
-    )
+    xp = ops.xp
+    inner, outer = ops.sums(*(within(counts, end).ravel() for end in (noise_ends, ends.clusters)))
 
     def is_structure() -> Bool[Array, ""]:
         count = working.batch.count * attached(working.standardised, ends.clusters)
@@ -50,11 +48,9 @@ def choose_floor(
 
 def _keep_to_cells(groups: Basis, design: Float[Array, "groups rows"], count: Array, far: Array) -> Array:
     """Whether the far rows keep to some cells of a pair of terms, by a chi-square test."""
-    xp, terms, (total, far_total) = (
-        backend(count).xp,
-        groups.members.shape[1],
-        backend(count).sums(count, far),
-    )
+    xp = backend(count).xp
+    terms = groups.members.shape[1]
+    total, far_total = backend(count).sums(count, far)
     share = far_total / total
     excess, rows = (design * (far - share * count)) @ design.T, (design**2 * count) @ (design**2).T
     cells = xp.stack([excess**2 / (share * (1 - share) * rows + 1e-9), rows > 1e-3])

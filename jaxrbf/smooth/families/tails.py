@@ -79,7 +79,7 @@ def find_ends(counts: Float[Array, "2 classes"]) -> Ends:
 
 def attached(u: Float[Array, "*rows"], ends: Float[Array, "2"]) -> Float[Array, "*rows"]:
     """1 within the ends and 0 beyond. It fades, to keep the equations continuous."""
-    return (3 - 2.5 * u / backend(ends).xp.where(u > 0, ends[1], -ends[0])).clip(0, 1)
+    return (3 - 2.5 * u / (ends[1] * (u > 0) - ends[0] * (u <= 0))).clip(0, 1)
 
 
 def within(counts: Float[Array, "2 classes"], ends: Float[Array, "2"]) -> Float[Array, "2 classes"]:

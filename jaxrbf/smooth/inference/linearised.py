@@ -118,11 +118,9 @@ class Linearised:
         for cached in ("absorbed", "loadings"):
             vars(other).pop(cached, None)
         other.sums = self.sums._replace(normal=normal, meat=meat, information=normal.gram[0, 0])
-        other.target, other.penalty, other.variance = (
-            normal.target,
-            self.penalty_for(normal.gram[0, 0]),
-            variance,
-        )
+        other.target = normal.target
+        other.penalty = self.penalty_for(normal.gram[0, 0])
+        other.variance = variance
         return other
 
     def reduced(self) -> Reduced:
@@ -139,29 +137,25 @@ class Linearised:
 
     @np.errstate(over="ignore")
     def _weighed(self, part: slice) -> Working:
-        return reweigh(
-            leafwise(lambda leaf: leaf[part].astype(float), self.rows), self.solution, self.terms, 1e100
-        )
+        rows = leafwise(lambda leaf: leaf[part].astype(float), self.rows)
+        return reweigh(rows, self.solution, self.terms, limit=1e100)
 
     def _sampling(self, weights: np.ndarray) -> tuple[Excess, np.ndarray]:
         """What the sampling weights make of each row's variance: about any fit, and about this one."""
         if not self.family.is_discrete or np.ptp(weights) == 0:
             return Excess(weights), weights
         rows = self.working
-        excess = Excess.of_discrete(
-            self.rows, weights, self.family.mean(rows.link) if self.family.is_labels else None
-        )
+        chance = self.family.mean(rows.link) if self.family.is_labels else None
+        excess = Excess.of_discrete(self.rows, weights, chance)
         squares = rows.weight * (rows.residual / rows.deviation) ** 2
         return excess, excess.about(rows.information * rows.weight, squares)
 
     def _sums(self, part: slice) -> SandwichSums:
         rows = self.working if len(self.rows.y[part]) == len(self.rows.y) else self._weighed(part)
         weight, excess = rows.information * rows.weight, self.row_excess[part] * rows.variance_ratio
-        matrix, count, scores = (
-            model_matrix(self.blocks, rows.batch.places),
-            rows.batch.count,
-            rows.binned(rows.score),
-        )
+        matrix = model_matrix(self.blocks, rows.batch.places)
+        count = rows.batch.count
+        scores = rows.binned(rows.score)
         return SandwichSums(
             means=self.blocks.project(rows.binned(count)),
             normal=(normal := matrix.normal(weight, rows.fitted)),

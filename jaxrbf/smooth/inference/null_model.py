@@ -12,7 +12,8 @@ from jaxtyping import Float
 
 from jaxrbf.smooth.algebra.matrix import model_matrix
 from jaxrbf.smooth.algebra.tables import read_all
-from jaxrbf.smooth.families.exponential import Residuals, bounded
+from jaxrbf.smooth.families.exponential import bounded
+from jaxrbf.smooth.families.moments import Residuals
 from jaxrbf.smooth.inference.linearised import Linearised
 
 ABSENT = 1e6  # a penalty of this many times the information leaves nothing of an effect
@@ -56,9 +57,8 @@ class NullModels:
         def refitted(weight: np.ndarray, values: np.ndarray) -> np.ndarray:
             normal, penalty = matrix.normal(weight, values), model.penalty_for(weight.sum())
             penalty[model.spans[term]] = ABSENT * weight.sum()
-            return read_all(
-                rows.batch.places, model.blocks.tables(normal.factor(penalty).solve(normal.target))
-            )
+            coefficients = normal.factor(penalty).solve(normal.target)
+            return read_all(rows.batch.places, model.blocks.tables(coefficients))
 
         return self._about(matrix, self._reweighted(refitted, fitted)), added
 
@@ -89,18 +89,16 @@ class NullModels:
         for _ in range(_STEPS):
             weight, values, _ = self._working(fitted)
             change = solve(weight, values) - fitted
-            fitted = fitted + change * self._family.step_limit(
-                fitted + self._observed.offset, change, weight > 0
-            )
+            length = self._family.step_limit(fitted + self._observed.offset, change, weight > 0)
+            fitted = fitted + length * change
             if weight @ change**2 < _SMALL:
                 break
         return fitted
 
     def _working(self, fitted: Float[np.ndarray, "rows"]) -> tuple[np.ndarray, np.ndarray, Residuals]:
         """The weights and the response, with the family's prior, and what they are made of."""
-        _, residual, variance = residuals = self._family.residuals(
-            self._observed, fitted + self._observed.offset
-        )
+        residuals = self._family.residuals(self._observed, fitted + self._observed.offset)
+        _, residual, variance = residuals
         precision = 1 / variance + self._family.prior(fitted)
         return self._mass * precision, (fitted + residual) / (variance * precision), residuals
 

@@ -23,13 +23,11 @@ _BIAS_FACTOR = 2.5  # the rougher fit restores only a part of what smoothing tak
 @one_blas_thread()
 def infer(model: Linearised, u: np.ndarray) -> Uncertainty:
     """`u` is each row's standardised residual: the normal deviate that is as rare."""
-    terms, basis, rows, system, u = (
-        model.terms,
-        model.blocks.basis,
-        model.rows,
-        model.reduced(),
-        u.clip(-1e6, 1e6),
-    )
+    terms = model.terms
+    basis = model.blocks.basis
+    rows = model.rows
+    system = model.reduced()
+    u = u.clip(-1e6, 1e6)
     widening, noisy_levels = _noisy_levels(model, u, system.gram)
     system = system._replace(meat=system.meat + model.variance * model.excess * noisy_levels)
     correlation, factors = _autocorrelation(model)
@@ -42,9 +40,8 @@ def infer(model: Linearised, u: np.ndarray) -> Uncertainty:
     inverse *= np.sqrt(of_columns[: len(inverse), None])
 
     functions = basis.functions - np.r_[0, model.sums.means[1 : basis.size] / model.sums.means[0]][:, None]
-    rougher = np.linalg.solve(
-        system.gram + np.diag(_LOOSENING * model.penalty[: len(inverse)]), system.target
-    )
+    weaker = np.diag(_LOOSENING * model.penalty[: len(inverse)])
+    rougher = np.linalg.solve(system.gram + weaker, system.target)
     rougher = basis._replace(functions=functions).table(np.r_[0, rougher[1 : basis.size]])
     has_bias = np.array([term.has_bandwidth for term in terms])[:, None]
     shape = (
@@ -74,10 +71,8 @@ def _autocorrelation(model: Linearised) -> tuple[np.ndarray, np.ndarray]:
     is_worth_sorting = len(rows.y) <= FEW_ROWS or is_hinted(sums.binned, sums.score_square)
     if not (model.family.allows_autocorrelation and is_worth_sorting):
         return np.zeros(len(terms)), np.ones(len(terms))
-    mass, df = (
-        rows.count / rows.prob / effect_of_prob(rows),
-        terms.ordered_only(model.solution.edf, len(rows.y)),
-    )
+    mass = rows.count / rows.prob / effect_of_prob(rows)
+    df = terms.ordered_only(model.solution.edf, len(rows.y))
     correlation, factors = variance_factors(rows.x, model.working.psi, mass, df, model.family.is_discrete)
     for table in model.solution.curves.predictor.tables:
         factors[table.term] = factors[table.sides].max()
@@ -97,11 +92,8 @@ def _other_blocks(model: Linearised) -> tuple[np.ndarray, tuple[TensorErrors | L
             levels.append(errors._replace(loadings=errors.loadings - mean))
         else:
             means[span] *= term.is_centred
-            tensors.append(
-                TensorErrors(
-                    table, block.sides[0], block.sides[1], means[span].copy(), np.asarray(span.start)
-                )
-            )
+            down, across = block.sides
+            tensors.append(TensorErrors(table, down, across, means[span].copy(), np.asarray(span.start)))
     # The loadings on the intercept were found before it was centred.
     moved = means / (1 + means[0])
     return means, (*tensors, *(e._replace(loadings=e.loadings - e.loadings[:, :1] * moved) for e in levels))
@@ -113,9 +105,8 @@ def _level_errors(model: Linearised, term: int, table: TermTable) -> LevelErrors
     deviation = np.full(2, np.nan)
     if model.terms[term].is_random:
         each, edf = (absorbed.information * absorbed.variances)[levels], float(model.solution.edf[term])
-        deviation[0] = np.linalg.norm(table.values / model.family.unit(model.solution.scale)) / np.sqrt(
-            max(edf, 1e-9)
-        )
+        effects = table.values / model.family.unit(model.solution.scale)
+        deviation[0] = np.linalg.norm(effects) / np.sqrt(max(edf, 1e-9))
         deviation[1] = deviation[0] / np.sqrt(2 * each @ each * edf / each.sum()) if edf > 0.5 else np.nan
     variances = variance * absorbed.variances[levels], variance * absorbed.conditional_variances[levels]
     return LevelErrors(table, -model.loadings[levels], *variances, deviation)

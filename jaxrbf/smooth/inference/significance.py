@@ -101,10 +101,8 @@ def _levels_p_value(model: Linearised, span: slice, most: float) -> float:
     penalty, absent = model.penalty.copy(), ABSENT * model.sums.information
     penalty[span] = absent
     system = model.sums.normal.factor(penalty)
-    absorbed, index = (
-        system.absorbed,
-        slice(span.start - len(system.inverse), span.stop - len(system.inverse)),
-    )
+    absorbed = system.absorbed
+    index = slice(span.start - len(system.inverse), span.stop - len(system.inverse))
     assert absorbed is not None
     information = absorbed.information[index] + 1e-30
     score, variance = absent * system.solve(model.target)[span], absent * system.edf(penalty)[span]

@@ -22,9 +22,7 @@ class Combination(NamedTuple):
     functions: Float[np.ndarray, "points size"]
     span: slice
     variance: Any = 0.0  # of that error
-    in_row: Any = (
-        0.0  # the same within a row's sum, where those of nested factors cancel; NaN for a new level
-    )
+    in_row: Any = 0.0  # the same in a row's sum, where nested factors' errors cancel; NaN for a new level
 
     def __sub__(self, other: "Combination") -> "Combination":
         return Combination(self.functions - other.functions, self.span, self.variance + other.variance)

@@ -40,9 +40,8 @@ class Autocorrelation(Rule):
         def estimated() -> Array:
             along, psi, mass = (ops.xp.concatenate(parts, axis=-1) for parts in survey.rows.total(_in_lists))
             df, order = fitting.terms.ordered_only(state.df, fitting.sample.count), Order.of(along, mass)
-            return autocorrelation(order, psi, mass, df, old > 0, _CAUTION, state.family.is_discrete).astype(
-                old.dtype
-            )
+            new = autocorrelation(order, psi, mass, df, old > 0, _CAUTION, state.family.is_discrete)
+            return new.astype(old.dtype)
 
         # While the smoothness still gains much, the curves' misfit would pass for correlation.
         is_time = (state.gain < fitting.small_gain) | old.any()

@@ -44,12 +44,10 @@ def move_levels(fitting: Fitting, sample: PlacedSample, state: State) -> State:
         return state
 
     def moved_tables() -> tuple[Array, ...]:
-        xp, batch, working, tables = (
-            ops.xp,
-            sample.subsample,
-            sample.weighed(state.estimate).working,
-            [*state.tables],
-        )
+        xp = ops.xp
+        batch = sample.subsample
+        working = sample.weighed(state.estimate).working
+        tables = [*state.tables]
         blocks, cost, moved = terms.blocks(sample.tables, sample.total), _outlier_cost(working), 0
         for k in discrete:
             table, effects = tables[k + 1], tables[k + 1].ravel()

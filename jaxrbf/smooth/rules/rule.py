@@ -67,11 +67,9 @@ def survey_of(fitting: Fitting, sample: PlacedSample, rows: WeighedRows) -> Surv
 def _sums(working: Working, noise: Array | None) -> RoundSums:
     batch, estimate, score, information = working.batch, working.estimate, working.score, working.information
     ops, family, (terms, nodes) = backend(score), estimate.family, estimate.log_noise.shape
-    xp, places, curves = (
-        ops.xp,
-        every_warp(batch, nodes),
-        information * batch.places[0].each(estimate.tables[0]),
-    )
+    xp = ops.xp
+    places = every_warp(batch, nodes)
+    curves = information * batch.places[0].each(estimate.tables[0])
     curves, ahead = xp.concatenate([curves] * (len(places.node) // terms)), places.fraction
     columns = score, ahead * score, curves, ahead * curves, information, ahead * information
     *binned, whole, first, second = places.sums(nodes, *columns, ahead * columns[-1])
@@ -88,9 +86,8 @@ def _sums(working: Working, noise: Array | None) -> RoundSums:
 
     curvature = information * working.curvature
     square = estimate.scale**2 * curvature * batch.mass if family.has_known_variance else score**2
-    total_information, total_curvature, total_square = ops.sums(
-        information, curvature, square / xp.where(batch.count > 0, batch.count, 1)
-    )
+    square /= xp.where(batch.count > 0, batch.count, 1)
+    total_information, total_curvature, total_square = ops.sums(information, curvature, square)
     return RoundSums(
         scores,
         curves,

@@ -22,9 +22,8 @@ def studentise(fitting: Fitting, rows: WeighedRows, state: State) -> tuple[Weigh
         return rows, settled
     u, variance, inflation = working.standardised, state.fitted_variance * (state.phase < SOLVE), 0
     if state.family.loss.redescends and not all(term.is_discrete for _, term in fitting.terms.standalone):
-        inflation = inflation_of_regions(fitting.terms, working) * (
-            (state.phase > FIRST) & (state.phase < SOLVE)
-        )
+        acts = (state.phase > FIRST) & (state.phase < SOLVE)
+        inflation = inflation_of_regions(fitting.terms, working) * acts
         masked, deleted = masked_outliers(working, variance, state.leverage)
         masked &= (inflation == 0) & (variance > 0)
         settled = ~(inflation.any() | (masked & (working.weight > 0)).any()) | (state.rounds >= LATE)

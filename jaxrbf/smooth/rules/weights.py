@@ -76,10 +76,8 @@ def _of_ties(ties: _Ties, count: Array, y: Array, of_weights: Array) -> Float[Ar
     ops, (same_x, same_row, _), cells = backend(count), ties.alike, ties.values[1]
     xp, counted = ops.xp, _may_be_frequencies(ties, count, y)
     one = xp.where(counted & (of_weights > 1), 1, of_weights)
-    repeated, least = (
-        xp.where(counted, ties.counts[1], ties.rows[1]),
-        xp.where(ties.rows[1] > 0, ties.counts[1], xp.inf).min(),
-    )
+    repeated = xp.where(counted, ties.counts[1], ties.rows[1])
+    least = xp.where(ties.rows[1] > 0, ties.counts[1], xp.inf).min()
     repeating, no_multiples = ops.sums(repeated > 1, ties.counts[1] % least != 0)
 
     # It is no copying if a few values of x fix y, as when a shop is shut.
@@ -93,10 +91,8 @@ def _ties(keys: Float[Array, "5 rows"], count: Float[Array, "rows"], total: Arra
     ops = backend(count)
     xp, (values, through) = ops.xp, ops.sort_counted(ops.xp.where(count > 0, keys, np.inf), count)
     last = values != xp.concatenate([values[:, 1:], xp.full_like(values[:, :1], xp.inf)], axis=1)
-    counts, rows = (
-        _by_value(through, last),
-        _by_value(xp.arange(1, len(count) + 1, dtype=count.dtype), last[:3]),
-    )
+    counts = _by_value(through, last)
+    rows = _by_value(xp.arange(1, len(count) + 1, dtype=count.dtype), last[:3])
     (distinct, squares), (pairs,) = ops.sums(last, counts**2), ops.sums(rows**2)
     same_x, same_row, same_y, near, near_with_y = alike = squares / total
     # Rows that differ in x may not overlap in y, so the least gap of y is a second guide.
@@ -109,12 +105,10 @@ def _ties(keys: Float[Array, "5 rows"], count: Float[Array, "rows"], total: Arra
 
 def _may_be_frequencies(ties: _Ties, count: Float[Array, "rows"], y: Float[Array, "rows"]) -> Bool[Array, ""]:
     """Whole weights are, unless there are many rows and counting would hardly have made them."""
-    ops, used, (values_of_x, cells, kinds), (at_x, in_cell, _) = (
-        backend(count),
-        count > 0,
-        ties.values,
-        ties.pairs,
-    )
+    ops = backend(count)
+    used = count > 0
+    values_of_x, cells, kinds = ties.values
+    at_x, in_cell, _ = ties.pairs
     xp, indicators = ops.xp, (used, count == 1, count == 2, count > 2, count != count.round())
     rows, ones, twos, more, fractions, total_y = ops.sums(*indicators, count * y)
 

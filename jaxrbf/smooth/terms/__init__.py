@@ -88,10 +88,8 @@ class Terms(tuple[Term, ...]):
     def basis(self, question: Callable[..., Any], *stacks: Any) -> Basis:
         """The first block, for a question whose answer is functions and their penalties."""
         answers, order = self._ask(question, stacks)
-        xp, sizes = (
-            backend(answers[0][0]).xp,
-            [penalty.shape[1] for _, penalty in answers for _ in range(len(penalty))],
-        )
+        xp = backend(answers[0][0]).xp
+        sizes = [penalty.shape[1] for _, penalty in answers for _ in range(len(penalty))]
         owner = np.repeat(order, sizes).astype(np.int32)
         return Basis(
             xp.concatenate([functions.reshape(-1, functions.shape[2]) for functions, _ in answers]),

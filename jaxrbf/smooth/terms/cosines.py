@@ -57,10 +57,8 @@ def demmler_reinsch(nodes: int) -> tuple[Float[np.ndarray, "size nodes"], Float[
     functions = cosine_basis(size, nodes, (degree,))[0]
     penalty = frequencies(np.arange(size), degree, False) ** (2.0 * degree + 2)
     lower = np.linalg.cholesky(functions @ functions.T / nodes + 1e-13 * np.eye(size))
-    functions, scaled = (
-        np.linalg.solve(lower, functions),
-        lower[degree + 1 :, degree + 1 :] / penalty[degree + 1 :, None] ** 0.5,
-    )
+    functions = np.linalg.solve(lower, functions)
+    scaled = lower[degree + 1 :, degree + 1 :] / penalty[degree + 1 :, None] ** 0.5
     functions[degree + 1 :] = np.linalg.svd(scaled)[2] @ functions[degree + 1 :]
     return functions[1:] * np.sign(functions[1:, -1:]), np.arange(size - 1.0)
 
@@ -83,11 +81,9 @@ def _moments(size: int, nodes: int, degrees: tuple[int, ...], dtype: Any) -> tup
     cosines = circle[places[..., None] * np.arange(2 * size, dtype=np.int32) & (len(circle) - 1)]
     degree: Any = np.array(degrees, np.int32)[:, None, None]
     frequency = np.arange(max(degrees) + 1, size, dtype=np.int32) - degree
-    apart, together, sign = (
-        abs(frequency - frequency.mT),
-        frequency + frequency.mT,
-        ((-1) ** degree).astype(dtype),
-    )
+    apart = abs(frequency - frequency.mT)
+    together = frequency + frequency.mT
+    sign = ((-1) ** degree).astype(dtype)
     index = apart, together, 2 * size + apart, 2 * size + together
     return cosines, index, (sign**2, sign, 2 * circle[together], 2 * sign * circle[apart])
 

@@ -92,26 +92,21 @@ class Curve(Term):
         return likeliest(axis, data, now, autocorrelation, errors, self.size, self.degrees, self.periodic)
 
     def functions(self, axis: Axis, smoothness: Smoothness, density: Density) -> Functions:
-        return self._in_use(
-            axis, smoothness, _reach(smoothness, _stretches(density)), self.size, self.degrees
-        )
+        reach = _reach(smoothness, _stretches(density))
+        return self._in_use(axis, smoothness, reach, self.size, self.degrees)
 
     def df(self, axis: Axis, smoothness: Smoothness, density: Density) -> Float[Array, "terms"]:
         """A smoothing spline's, from its eigenvalues (Speckman 1985) at each stretch's density."""
         xp, local = backend(density).xp, _stretches(density)
         frequency = frequencies(np.arange(1, self.size, dtype=density.dtype), 0, self.periodic)
-        degree, used = (
-            smoothness.degree.astype(density.dtype)[:, None],
-            (_reach(smoothness, local) - frequency).clip(0, 1),
-        )
+        degree = smoothness.degree.astype(density.dtype)[:, None]
+        used = (_reach(smoothness, local) - frequency).clip(0, 1)
         powers = degree * (not self.periodic)
-        penalty = xp.minimum((frequency + powers / 2) / cutoff(degree, smoothness.span[:, None]), 1e3) ** (
-            2 * degree + 2
-        )
-        passed = used[:, None] * local[..., None] / (local[..., None] + penalty[:, None] + 1e-30)
-        return xp.minimum(
-            powers[:, 0] + passed.sum(axis=(1, 2)) / _STRETCHES, (axis.distinct - 1).astype(frequency.dtype)
-        )
+        relative = (frequency + powers / 2) / cutoff(degree, smoothness.span[:, None])
+        penalty = xp.minimum(relative, 1e3) ** (2 * degree + 2)
+        shrinkage = used[:, None] * local[..., None] / (local[..., None] + penalty[:, None] + 1e-30)
+        df = powers[:, 0] + shrinkage.sum(axis=(1, 2)) / _STRETCHES
+        return xp.minimum(df, (axis.distinct - 1).astype(df.dtype))
 
     def stiff(self, axis: Axis, density: Density, count: Array, terms: Array) -> Functions:
         """The gaps' function would meet a few rows beyond a gap wherever they lie, and is then left out."""
@@ -177,9 +172,8 @@ class Curve(Term):
         tables = xp.asarray(cosine_basis(size, axis.nodes.shape[1], degrees, self.periodic)[:, 1:], dtype)
         frequency = frequencies(index, degree, self.periodic)
         used = xp.where(frequency > 0, (reach - frequency).clip(0, 1), index < axis.distinct[:, None])
-        penalty = xp.where(used > 0, frequency / cutoff(degree, smoothness.span[:, None]), 1) ** (
-            2 * degree + 2
-        )
+        relative = frequency / cutoff(degree, smoothness.span[:, None])
+        penalty = xp.where(used > 0, relative, 1) ** (2 * degree + 2)
         functions = tables[xp.maximum(smoothness.degree - degrees[0], 0)] * used[..., None]
         functions = xp.concatenate([axis.gaps[:, None], functions], axis=1)
         return functions, xp.concatenate([0 * degree, penalty], axis=1)

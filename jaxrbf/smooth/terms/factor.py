@@ -87,6 +87,5 @@ class LargeFactor(Standalone, Factor):
         return sys.maxsize
 
     def block(self, mass: Array, count: Array, stiff: bool = False) -> LevelBlock:
-        return LevelBlock(
-            backend(mass).xp.full((1, self.size), self.is_random, mass.dtype), (1 / count)[None]
-        )
+        penalty = backend(mass).xp.full((1, self.size), self.is_random, mass.dtype)
+        return LevelBlock(penalty, (1 / count)[None])

@@ -74,9 +74,8 @@ class Interaction(Standalone):
 
     @property
     def least_rows(self) -> int:
-        return (_ROWS_PER_CELL if self.is_discrete else _ROWS_PER_FUNCTION) * math.prod(
-            side.size for side in self.sides
-        )
+        functions = math.prod(side.size for side in self.sides)
+        return functions * (_ROWS_PER_CELL if self.is_discrete else _ROWS_PER_FUNCTION)
 
     @property
     def starts(self) -> bool:
@@ -110,9 +109,8 @@ class Interaction(Standalone):
             for table, share, departs in zip(tables, shares, self.departs, strict=True)
         )
         # From a rough first guess, since a smooth one may never find what is fine.
-        first = np.array(
-            [1] + [1 if stiff else (_STIFF / self.size) ** _POWER] * (len(parts) - 1), mass.dtype
-        )
+        rough = 1 if stiff else (_STIFF / self.size) ** _POWER
+        first = np.array([1] + [rough] * (len(parts) - 1), mass.dtype)
         return TensorBlock(xp.asarray(parts), first / count, sides)
 
     def is_outgrown(self, edf: Float[Array, "size"], distinct: Array) -> Bool[Array, ""]:

@@ -99,9 +99,8 @@ def likeliest(
     best = loss.argmin(axis=1)
     gain = xp.where(known, pick(loss, index) - pick(loss, best[:, None]), xp.inf)
     span, degree, warp = (xp.asarray(part)[best] for part in candidates)
-    return Smoothness(span + 0 * flat, degree, warp), gain[
-        :, 0
-    ]  # a factorisation that failed must show, as NaN
+    span += 0 * flat  # a factorisation that failed must show, as NaN
+    return Smoothness(span, degree, warp), gain[:, 0]
 
 
 def _factor(

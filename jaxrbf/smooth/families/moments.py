@@ -25,7 +25,7 @@ class Residuals(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """With r the Pearson residual, w the weight, psi = w (r - E[w r] / E[w]), and q the family's `squared`."""
+    """r is the Pearson residual, w the weight, psi = w (r - E[w r] / E[w]), and q the family's `squared`."""
 
     shift: Array  # of the working residual, in units of v / (1 + v) where v is its variance
     gain: Array  # E[w] / E[psi r]

@@ -99,7 +99,7 @@ class Order(NamedTuple):
         )
         means = total / xp.where(rows > 0, rows, 1) * of_side / (mass / (distinct + 1e-9) + 1e-30)
         neighbours, distinct = means * shifted(means), distinct[:, 0]
-        parts = neighbours, neighbours**2, filled * shifted(filled), means**2, filled / rows.clip(1)
+        parts = [neighbours, neighbours**2, filled * shifted(filled), means**2, filled / rows.clip(1)]
         products, squared_products, pairs, squares, shares = ops.sums(*parts)
         variance, pairs = squares / (distinct + 1e-9) + 1e-15, pairs + 1e-6
         spread = xp.sqrt(squared_products / pairs)

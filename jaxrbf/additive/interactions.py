@@ -26,8 +26,7 @@ def missing_interactions(training: Training) -> pd.DataFrame:
         for j, k in combinations(single, 2)
         if {j, k} not in present and levels.get(j, 1) * levels.get(k, 1) <= 4 * FEW_LEVELS
     ]
-    correlation = training.uncertainty.correlation
-    found = lacking(training.linearised(), pairs, (1 + correlation) / (1 - correlation))
+    found = lacking(training.linearised(), pairs)
     names = [(parts[j].name, parts[k].name) for j, k in pairs]
     index = pd.Index([":".join(pair) for pair in names], name="term", dtype=object)
     table = pd.DataFrame(names, index, ["first", "second"]).join(

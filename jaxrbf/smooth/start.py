@@ -66,7 +66,7 @@ def _fitted(
     def step(now: _Starts) -> _Starts:
         residual = batch.y - now.coefficients @ design
         mean_loss = _S_LOSS.rho(residual / now.scale) @ informative
-        scale = xp.maximum(now.scale * (mean_loss[:, None] / wanted_loss).clip(0.1, 4), family.least_start)
+        scale = xp.maximum(now.scale * (mean_loss[:, None] / wanted_loss).clip(0.1, 4), family.least)
         u = residual / scale
         tilted = xp.where(u > 0, quantiles, 1 - quantiles) / xp.maximum(abs(u), _ROUNDED)
         robustness = xp.where(now.steps < _CONVEX_STEPS, tilted, _S_LOSS.weight(u))

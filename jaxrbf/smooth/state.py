@@ -120,7 +120,7 @@ class Fitting:
     def first_state(self, family: Family, tables: tuple[Array, ...], scale: Float[Array, ""]) -> State:
         """From a start, whose curves are under each term's last warp."""
         xp, sample, terms = backend(scale).xp, self.sample, self.terms
-        scale, blocks = family.first_scale(_NARROWED * scale), terms.blocks(sample.tables, sample.total)
+        scale, blocks = xp.maximum(_NARROWED * scale, family.least), terms.blocks(sample.tables, sample.total)
 
         def zeros(*shape: int, dtype: type | str = scale.dtype) -> Array:
             return xp.zeros(shape, dtype)

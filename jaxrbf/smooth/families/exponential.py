@@ -158,13 +158,6 @@ class ExponentialFamily(_ExponentialFields, Family):
         return self._replace(prior_precision=1 / (variance * count), least_chance=0.01 / count)
 
     @property
-    def least_start(self) -> Float[Array, ""]:
-        return self.least / 2
-
-    def first_scale(self, of_start: Float[Array, ""]) -> Float[Array, ""]:
-        return backend(of_start).xp.maximum(of_start, self.least)
-
-    @property
     def ridge(self) -> Float[Array, ""]:
         return _RIDGE * self.prior_precision
 

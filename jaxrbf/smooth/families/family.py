@@ -93,14 +93,6 @@ class Family:
         """Which rows have a say in the scale and in the dispersion model."""
         return True
 
-    @property
-    def least_start(self) -> Float[Array, ""]:
-        """The least scale of the start."""
-        return self.least
-
-    def first_scale(self, of_start: Float[Array, ""]) -> Float[Array, ""]:
-        return of_start
-
     def at(self, scale: Float[Array, ""], is_exact: Any) -> Self:
         """With the dispersion of this scale. Unless `is_exact`, what is costly may lag a round."""
         return self

@@ -10,6 +10,7 @@ from jaxrbf.runtime.threads import one_blas_thread
 from jaxrbf.smooth.algebra.matrix import DenseMatrix
 from jaxrbf.smooth.algebra.tables import TermTable
 from jaxrbf.smooth.distribution import describe
+from jaxrbf.smooth.inference.dependence import variance_factors
 from jaxrbf.smooth.inference.linearised import Linearised
 from jaxrbf.smooth.inference.significance import independent_squares, p_value, tested
 from jaxrbf.smooth.terms import interaction_of
@@ -23,9 +24,8 @@ class Lack(NamedTuple):
 
 
 @one_blas_thread()
-def lacking(model: Linearised, pairs: Sequence[tuple[int, int]], factors: np.ndarray) -> list[Lack]:
-    """`factors` are those that correlated errors put on the terms' variances."""
-    rows, x = model.working, model.rows.x.astype(float)
+def lacking(model: Linearised, pairs: Sequence[tuple[int, int]]) -> list[Lack]:
+    rows, x, (_, factors) = model.working, model.rows.x.astype(float), variance_factors(model)
     weight, excess = rows.information * rows.weight, model.row_excess * rows.variance_ratio
     matrix, system = DenseMatrix(model.blocks, rows.batch.places), model.sums.normal.factor(model.penalty)
     columns, shares = describe(x.T, model.rows.count), rows.batch.mass / rows.batch.mass.sum()

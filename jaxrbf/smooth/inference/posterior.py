@@ -12,9 +12,6 @@ from jaxrbf.smooth.inference.significance import p_values
 from jaxrbf.smooth.inference.terms import LevelErrors, TensorErrors
 from jaxrbf.smooth.inference.uncertainty import Uncertainty
 from jaxrbf.smooth.predictor import estimate_of
-from jaxrbf.smooth.rules.autocorrelation import is_hinted
-from jaxrbf.smooth.rules.weights import effect_of_prob
-from jaxrbf.smooth.subsample import FEW_ROWS
 
 _LOOSENING = 0.01  # of the penalty, for a rougher fit that shows the bias
 _BIAS_FACTOR = 2.5  # the rougher fit restores only a part of what smoothing takes off a corner
@@ -30,7 +27,7 @@ def infer(model: Linearised, u: np.ndarray) -> Uncertainty:
     u = u.clip(-1e6, 1e6)
     widening, noisy_levels = _noisy_levels(model, u, system.gram)
     system = system._replace(meat=system.meat + model.variance * model.excess * noisy_levels)
-    correlation, factors = _autocorrelation(model)
+    correlation, factors = variance_factors(model)
 
     of_columns = np.full(len(model.penalty), factors.max())
     for span, factor in zip(model.spans, factors, strict=True):
@@ -63,20 +60,6 @@ def infer(model: Linearised, u: np.ndarray) -> Uncertainty:
         departure=shape,
         widening=widening,
     )
-
-
-def _autocorrelation(model: Linearised) -> tuple[np.ndarray, np.ndarray]:
-    """The errors' correlation along each term, and the factor that it puts on each term's variance."""
-    terms, rows, sums = model.terms, model.rows, model.sums
-    is_worth_sorting = len(rows.y) <= FEW_ROWS or is_hinted(sums.binned, sums.score_square)
-    if not (model.family.allows_autocorrelation and is_worth_sorting):
-        return np.zeros(len(terms)), np.ones(len(terms))
-    mass = rows.count / rows.prob / effect_of_prob(rows)
-    df = terms.ordered_only(model.solution.edf, len(rows.y))
-    correlation, factors = variance_factors(rows.x, model.working.psi, mass, df, model.family.is_discrete)
-    for table in model.solution.curves.predictor.tables:
-        factors[table.term] = factors[table.sides].max()
-    return correlation, factors
 
 
 def _other_blocks(model: Linearised) -> tuple[np.ndarray, tuple[TensorErrors | LevelErrors, ...]]:

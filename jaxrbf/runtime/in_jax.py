@@ -146,7 +146,7 @@ def in_one_pass(arrays: Sequence[Array], axis: int) -> tuple[Array, ...]:
 
 @_sums.defjvp
 def _(columns: tuple, changes: tuple) -> tuple[Any, Any]:
-    """JAX's block rule fails where only some of the columns vary."""
+    """JAX's rule fails where only some of the columns vary."""
     return tuple(column.sum(axis=-1) for column in columns), tuple(change.sum(axis=-1) for change in changes)
 
 
@@ -184,7 +184,7 @@ def take(values: Array, index: Array) -> Array:
 
 
 def bin_sums(index: Array, columns: Sequence[Array], bins: int) -> Array:
-    """An accelerator deals many rows to lanes with bins of their block, so that few additions collide."""
+    """An accelerator deals many rows to lanes with bins of their own, so that few additions collide."""
     rows = index.shape[-1]
 
     def added(lanes: int, values: Array, *more: int) -> Array:

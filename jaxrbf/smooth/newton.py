@@ -192,5 +192,6 @@ def _mixing(last: _Iterate, square: Array, overlap: Array) -> Float[Array, ""]:
 
 
 def _product(move: Unknowns, gradient: Unknowns, scale: Float[Array, ""]) -> Float[Array, ""]:
+    """For a Newton step and its gradient: the step's squared length in scales, in the system's metric."""
     curves = move.coefficients @ gradient.coefficients / scale**2
     return curves + move.log_scale * gradient.log_scale + move.noise @ gradient.noise

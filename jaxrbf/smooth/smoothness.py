@@ -35,7 +35,7 @@ def choose_smoothness(survey: Survey, state: State) -> State:
 
     def likeliest() -> tuple:
         errors, dtype = _pseudo_errors(survey, state), fitting.sample.density.dtype
-        response = sums.curves + sums.scores / (errors.weight * fitting.controls.mean_curvature)
+        response = sums.curves + sums.scores / (errors.relative_curvature * fitting.controls.mean_curvature)
         diagonal, beside, response = (
             part.astype(dtype) / sums.information for part in (*sums.gram, response)
         )
@@ -76,7 +76,9 @@ def choose_smoothing(
     errors = _pseudo_errors(survey, state)
     ends = np.cumsum([0, *map(len, state.smoothing)])
     xp, none, target = ops.xp, gradient[:0], normal.target + gradient
-    variance = errors.variance * errors.weight * survey.fitting.controls.mean_curvature  # a prior's, times P
+    variance = (
+        errors.variance * errors.relative_curvature * survey.fitting.controls.mean_curvature
+    )  # a prior's, times P
 
     def at(logs: Array, active: Array | None) -> Blocks:
         return blocks.with_penalties(tuple(xp.exp(logs[i:j]) for i, j in pairwise(ends)), active)

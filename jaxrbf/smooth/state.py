@@ -15,7 +15,7 @@ from jaxrbf.smooth.terms.term import Smoothness
 from jaxrbf.smooth.working import Estimate
 
 ROUGH = 0.01  # the tolerance, in scales, while the choices may change
-LATE = 8  # from this round on the fit counts as stable, and the inflation no longer falls
+LATE = 8  # after so many rounds the fit counts as stable, and the inflation no longer falls
 _NARROWED = 0.7  # the start's scale is inflated by the outliers
 _GAIN, _GAIN_PER_ROW = 4.0, 1e-5  # in -2 log likelihood
 

@@ -25,7 +25,7 @@ def choose_floor(
 ) -> tuple[Array, Array, Array]:
     """The floor's tuning constant, the ends of its rows, and those of the dispersion model's.
 
-    `counts` is the histogram of all the rows. A floor is never lowered again.
+    `counts` is the histogram of all the rows. A later round never returns to a weaker kind of floor.
     """
     ops, ends = backend(counts), find_ends(counts)
     xp = ops.xp

@@ -78,7 +78,7 @@ def find_ends(counts: Float[Array, "2 classes"]) -> Ends:
 
 
 def attached(u: Float[Array, "*rows"], ends: Float[Array, "2"]) -> Float[Array, "*rows"]:
-    """1 within the ends and 0 beyond. It fades, to keep the equations continuous."""
+    """It falls from 1 at 0.8 of an end to 0 at 1.2 of it, so that the equations are continuous."""
     return (3 - 2.5 * u / (ends[1] * (u > 0) - ends[0] * (u <= 0))).clip(0, 1)
 
 

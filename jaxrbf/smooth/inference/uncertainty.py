@@ -48,7 +48,7 @@ class Uncertainty:
         return self.errors(term.at(x) for term in self.terms)
 
     def slope_errors(self, x: Points, sides: dict[int, int]) -> Points:
-        """`sides` says along which of its sides an interaction has a slope."""
+        """`sides` says along which side an interaction has a slope."""
         return self.errors(term.slope(x, sides.get(j, 0)) for j, term in enumerate(self.terms))
 
     def prediction_error(self, x: Points) -> Float[np.ndarray, "points"]:

@@ -1,6 +1,6 @@
 """Errors that follow one another along a covariate, as in time. They are taken as autoregressive, of order 1.
 
-Rows with equal x count as one, since what they share is the curve's capped value there.
+Rows with equal x count as one, since what they share is the curve's value there.
 """
 
 from typing import NamedTuple

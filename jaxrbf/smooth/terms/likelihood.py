@@ -63,7 +63,7 @@ def likeliest(
 ) -> tuple[Smoothness, Float[Array, "terms"]]:
     """The best candidates, and by how much each lowers -2 log likelihood."""
     xp, dtype, (terms, warps, nodes) = backend(data.response).xp, data.response.dtype, data.response.shape
-    ladder, (variance, weight, count) = _ladder(size, nodes, degrees, warps, periodic, dtype), errors
+    ladder, (variance, curvature, count) = _ladder(size, nodes, degrees, warps, periodic, dtype), errors
 
     def after_flat(flat: Array, others: Array) -> Float[Array, "terms candidates"]:
         return xp.concatenate([flat[:, None], others.reshape(terms, -1)], axis=1)
@@ -71,7 +71,7 @@ def likeliest(
     factor = _factor(ladder, axis.gaps, data, degrees, periodic)
     # Terms x warps x degrees x 1 x functions, less the function of the gaps and the constant, which all have.
     squares, is_cosine = factor[..., -1:, 2:-1] ** 2 / variance, ladder.priors > 0
-    spread = 1 + ladder.gains * (weight * ladder.priors @ factor[..., 2:-1, 2:-1] ** 2 * is_cosine)
+    spread = 1 + ladder.gains * (curvature * ladder.priors @ factor[..., 2:-1, 2:-1] ** 2 * is_cosine)
     explained = squares.sum(axis=-1)
     most = explained.max(axis=(1, 2), keepdims=True) * (1 - 1e3 * xp.finfo(dtype).eps)  # beyond rounding
     missed = xp.maximum(most - explained, 0)

@@ -51,7 +51,7 @@ class PseudoData(NamedTuple):
 
 class PseudoErrors(NamedTuple):
     variance: Float[Array, ""]  # of a mean of all the pseudo-responses
-    weight: Float[Array, ""]  # theirs, against a penalty
+    relative_curvature: Float[Array, ""]  # the rows' mean psi' over its mean at the normal
     count: Float[Array, ""]  # type: ignore[assignment]
 
 

@@ -80,7 +80,7 @@ def _limits(fitting: Fitting, state: State) -> tuple[Array, Array]:
 
 
 def _ended(state: State, unknowns: Unknowns, estimate: Estimate, steps: Array, is_short: Array) -> State:
-    """With the round's fit. The next round is in SELECT once the fit has been stable, and until then in REJECT."""
+    """With the round's fit. The next is in SELECT if the fit has been stable, and else in REJECT."""
     xp, rounds = backend(state.gain).xp, state.rounds + 1
     is_stable = (is_short & (unknowns.log_scale > state.unknowns.log_scale - _FALLING)) | (rounds >= LATE)
     has_rejected = is_stable | (not state.family.loss.is_robust)

@@ -48,12 +48,12 @@ def test_a_straight_effect_comes_out_straight():
     assert np.median(bends) < 1e-3
 
 
-def test_outliers_are_listed_and_others_are_not():
-    listed, shifted = np.hstack(
+def test_outliers_are_flagged_and_others_are_not():
+    flagged, shifted = np.hstack(
         [[np.abs(s.y - f.fitted) > 3 * f.scale, s.shifted] for s, f in fits("shift10")]
     )
-    assert listed[shifted].mean() >= 0.99
-    assert listed[~shifted].mean() < 0.01
+    assert flagged[shifted].mean() >= 0.99
+    assert flagged[~shifted].mean() < 0.01
 
 
 def test_a_large_fit_in_both_precisions():

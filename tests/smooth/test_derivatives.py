@@ -72,10 +72,10 @@ def test_the_derivative_in_a_weight_of_zero_is_the_limit_from_above(keywords):
     x[:, 2] = np.arange(150) % 3
 
     def result(weights, tuning):
-        own = keywords | {"sample_weight": weights, "tuning": tuning, "tol": 1e-11, "resolution": 32}
+        options = keywords | {"sample_weight": weights, "tuning": tuning, "tol": 1e-11, "resolution": 32}
         if "folds" in keywords:
-            return jaxrbf.cv_score(x, y, 0.4, **own)
-        return jnp.sum(jaxrbf.backfit(x, y, 0.4, **own).predict(x[100:]) ** 2)
+            return jaxrbf.cv_score(x, y, 0.4, **options)
+        return jnp.sum(jaxrbf.backfit(x, y, 0.4, **options).predict(x[100:]) ** 2)
 
     both = jax.jit(jax.value_and_grad(result, (0, 1)))
     for row in (*range(8), y.argmax(), x[:, 0].argmax(), x[:, 1].argmin()):

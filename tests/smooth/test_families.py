@@ -65,7 +65,7 @@ def test_it_estimates_the_mean(name):
 
 
 @pytest.mark.parametrize("name", WEIGHED)
-def test_bad_rows_are_listed_and_cost_little(name):
+def test_bad_rows_are_flagged_and_cost_little(name):
     ratios = []
     for seed in range(5):
         data = draw(name, seed, True)[0]
@@ -98,7 +98,7 @@ def test_the_dispersion_is_found_and_said(name, dispersion):
     assert ("more than a Poisson" in model.summary()) == ("over" in name)
 
 
-def test_a_dispersion_too_slight_for_the_pilot_is_found_in_all_rows():
+def test_a_dispersion_too_slight_for_the_subsample_is_found_in_all_rows():
     rng = np.random.default_rng(0)
     x = rng.random((200_000, 1))
     y = rng.poisson(np.exp(1 + x[:, 0]) * rng.gamma(125, 1 / 125, len(x)))
@@ -161,7 +161,7 @@ def test_under_a_log_link_a_curve_levels_off_where_its_good_rows_end():
 def test_held_out_residuals_are_near_those_of_refits(name):
     data = draw(name, 0, False, 300)[0]
     model = fitted(name, data)
-    held = {own: getattr(model, f"{own}_") for own in ("bandwidth", "degree", "warp", "family")}
+    held = {choice: getattr(model, f"{choice}_") for choice in ("bandwidth", "degree", "warp", "family")}
     refits = [
         jaxrbf.fit("y ~ a + b + c", data.drop(row), **held).predict(data[row : row + 1])[0]
         for row in range(9)
@@ -171,7 +171,7 @@ def test_held_out_residuals_are_near_those_of_refits(name):
 
 
 class TestLabels:
-    def test_wrong_ones_are_counted_and_listed(self):
+    def test_wrong_ones_are_counted_and_flagged(self):
         data = draw("labels, any flipped", 0, True, 20_000)[0]
         model, bad = fitted("labels, any flipped", data), data["bad"] == 1
         assert model.flip_chance_ == pytest.approx(0.05, abs=0.012)
@@ -222,8 +222,8 @@ def test_the_spread_of_random_effects_is_on_the_links_scale(family, tmp_path):
         "y ~ random(g)", {"g": g, "y": draws.get(family, rng.random(4000) < expit(link))}, family=family
     )
     model.save(tmp_path / "model")
-    for own in (model, jaxrbf.load(tmp_path / "model")):
-        assert own.summary().effects.loc["g", "estimate"] == pytest.approx(effects.std(), rel=0.15)
+    for either in (model, jaxrbf.load(tmp_path / "model")):
+        assert either.summary().effects.loc["g", "estimate"] == pytest.approx(effects.std(), rel=0.15)
 
 
 @pytest.mark.parametrize("loss", ["tukey", "huber"])
@@ -233,7 +233,7 @@ def test_r_squared_of_rare_counts_is_near_the_classical_one(slope, loss):
     x, days = rng.random(3000), rng.uniform(0.02, 1, 3000)
     data = {"x": x, "days": days, "y": rng.poisson(0.2 * np.exp(slope * x) * days)}
     robust, classical = (
-        jaxrbf.fit("y ~ x + offset(log(days))", data, loss=own).r_squared_ for own in (loss, "squared")
+        jaxrbf.fit("y ~ x + offset(log(days))", data, loss=one).r_squared_ for one in (loss, "squared")
     )
     assert robust == pytest.approx(classical, rel=0.3, abs=1e-4)
     assert robust >= 0
@@ -249,7 +249,7 @@ def test_next_to_no_counts(events):
 def test_vmap_gives_the_estimators_fit(x64):
     data = draw("labels, sure ones flipped", 0, True, 600)[0]
     x, y = data[["a", "b", "c"]].to_numpy(), data["y"].to_numpy(float)
-    fits = jax.jit(jax.vmap(lambda own: jaxrbf.backfit(x, own, family="binomial")))(np.stack([y, y + 1]))
+    fits = jax.jit(jax.vmap(lambda y: jaxrbf.backfit(x, y, family="binomial")))(np.stack([y, y + 1]))
     model = fitted("labels, sure ones flipped", data)
     np.testing.assert_allclose(fits.fitted[0], model.fitted_, atol=1e-7)
     assert fits.flip_chance[0] == pytest.approx(model.flip_chance_)

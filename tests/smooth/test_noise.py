@@ -1,4 +1,4 @@
-"""Clean rows are not listed, and intervals hold new ones, where the errors are not independent and normal."""
+"""Clean rows are not flagged, and intervals hold new ones, where errors are not independent and normal."""
 
 import numpy as np
 import pandas as pd
@@ -35,16 +35,16 @@ RESPONSES = {
 
 
 @pytest.mark.parametrize("name", RESPONSES)
-def test_few_clean_rows_are_listed_and_intervals_hold(name):
-    (response, most), listed, held = RESPONSES[name], [], []
+def test_few_clean_rows_are_flagged_and_intervals_hold(name):
+    (response, most), flagged, held = RESPONSES[name], [], []
     for seed in range(6):
         rng = np.random.default_rng(100 + seed)
         x, new = rng.random((2, 600, 2))
         model, y = fit(x, response(rng, x)), response(rng, new)
         lower, upper = model.predict_interval(new).T
-        listed.append(model.is_outlier().mean())
+        flagged.append(model.is_outlier().mean())
         held.append(np.mean((lower <= y) & (y <= upper)))
-    assert np.median(listed) < most
+    assert np.median(flagged) < most
     assert 0.925 < np.mean(held) < 0.98
 
 

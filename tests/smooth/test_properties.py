@@ -64,11 +64,11 @@ def test_one_wild_x(bandwidth, seed):
     sample = draw("shift10", seed)
     wild = sample.x.copy()
     wild[0, seed] = 1e4
-    tame, spoiled = (
+    tame, contaminated = (
         np.linalg.norm((jaxrbf.backfit(x, sample.y, bandwidth).fitted - sample.truth)[1:])
         for x in (sample.x, wild)
     )
-    assert spoiled == pytest.approx(tame, rel=0.1)
+    assert contaminated == pytest.approx(tame, rel=0.1)
 
 
 @both

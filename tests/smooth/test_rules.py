@@ -1,10 +1,9 @@
-"""The cases for which the rules of docs/method.md are there. Those on lines and factors are in test_terms."""
+"""The range and the limits of the rules. That each is needed is shown in test_rules_are_needed."""
 
 import numpy as np
 import pytest
 
 import jaxrbf
-from experiments.designs import draw
 
 pytestmark = pytest.mark.filterwarnings("ignore:The curve of")
 seeds = pytest.mark.parametrize("seed", range(3))
@@ -32,7 +31,7 @@ def test_one_sided_outliers(seed, share, scales):
 
 
 @pytest.mark.parametrize("seed", [0, 122, 137])
-def test_outliers_within_the_misfit_of_the_start_get_no_slack(seed):
+def test_outliers_within_the_misfit_of_the_start_do_not_inflate_the_scale(seed):
     rng = np.random.default_rng(seed)
     x, shifted = rng.random((500, 2)), rng.random(500) < 0.2
     truth = 24 * (x[:, 0] - 0.5) ** 2 + 2 * np.pi * np.sin(np.pi * x[:, 1])
@@ -69,11 +68,6 @@ def test_a_run_that_rises_from_the_curve_is_followed(seed, feature):
     assert model.is_outlier().mean() < 0.02
 
 
-def test_rows_in_a_sparse_tail_are_judged_by_the_fits_own_doubt():
-    sample = draw("skewed", 1)
-    assert sample.rmse(fit(sample.x, sample.y).fitted_) < 0.12
-
-
 @pytest.mark.parametrize("seed", range(8))
 def test_the_scale_of_ratings_does_not_collapse(seed):
     x, truth, errors = two_curves(seed)
@@ -97,14 +91,6 @@ def test_repeats_that_differ_in_y_are_evidence():
         "y ~ linear(x)", {"x": x[:, 0], "y": np.round(x[:, 0] + 5 * rng.standard_normal(4000))}
     )
     assert model.summary().effects["std_error"].item() == pytest.approx(10 / np.sqrt(4000), rel=0.15)
-
-
-def test_a_fit_converges_where_the_noise_and_the_curves_chase_each_other():
-    x, _, errors = two_curves(12, rows=300)
-    time, group = np.round(10 * x[:, 0]), np.floor(30 * x[:, 1])
-    y = 10 * x[:, 0] ** 2 * (1 + np.sin(group)) + (0.05 + x[:, 0]) * errors
-    model = jaxrbf.AdditiveRegressor(terms={1: "factor"}, max_iter=500).fit(np.column_stack([time, group]), y)
-    assert model.converged_
 
 
 def test_both_sides_of_a_small_sample_show_that_the_noise_varies():

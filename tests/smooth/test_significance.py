@@ -15,8 +15,8 @@ def p_value(formula, data, **keywords):
 @pytest.mark.parametrize("loss", ["tukey", "squared"])
 @pytest.mark.parametrize("events", [(0, 15), (1, 14), (0, 8)])
 def test_two_groups_of_labels_get_pearsons_test(events, loss):
-    y = np.concatenate([np.arange(15) < own for own in events])
-    expected = chi2_contingency([events, [15 - own for own in events]], correction=False).pvalue
+    y = np.concatenate([np.arange(15) < count for count in events])
+    expected = chi2_contingency([events, [15 - count for count in events]], correction=False).pvalue
     found = p_value("y ~ g", {"g": np.repeat(["a", "b"], 15), "y": y}, loss=loss)
     assert found == pytest.approx(expected, rel=0.05)
 

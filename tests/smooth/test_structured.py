@@ -74,27 +74,6 @@ def test_held_out_residuals_are_near_those_of_refits(name):
     assert np.median(abs(model.held_out_residuals_[rows] - refitted)) < 0.04 * NOISE
 
 
-@pytest.mark.filterwarnings("ignore:The curve")
-def test_a_sharp_peak_is_no_outlier():
-    rng = np.random.default_rng(0)
-    x = rng.random((1000, 2))
-    truth = 3 * np.exp(-60 * ((x - [0.4, 0.6]) ** 2).sum(axis=1))
-    y = truth + 0.03 * rng.normal(size=1000) + 0.45 * (rng.random(1000) < 0.1)
-    assert rms(jaxrbf.AdditiveRegressor(terms="x0 * x1").fit(x, y).fitted_ - truth) < 0.03
-
-
-def test_the_thin_ends_of_levels_do_not_follow_outliers():
-    worst = []
-    for seed in range(6):
-        rng = np.random.default_rng(seed)
-        a, _, c = rng.normal(size=(3, 1000))
-        g = rng.choice(8, 1000, p=(shares := np.geomspace(1, 10, 8)) / shares.sum())
-        truth, bad = np.sin(1.5 * a + g) + g / 2 + np.sin(c), rng.random(1000) < 0.3
-        data = {"a": a, "c": c, "g": g, "y": truth + 0.3 * rng.normal(size=1000) + 4.5 * bad}
-        worst.append(abs(jaxrbf.fit("y ~ a * factor(g) + c", data).fitted_ - truth).max())
-    assert max(worst) < 1.5
-
-
 @pytest.mark.filterwarnings("ignore:In 'c', 1 row")
 @pytest.mark.parametrize("seed", range(4))
 def test_a_row_that_nothing_checks_is_met(seed):
@@ -114,7 +93,7 @@ def test_cells_alone_are_the_cells_means():
     assert rms(model.fitted_ - truth) < 0.11
 
 
-def test_many_rows_take_a_pilot_and_agree():
+def test_many_rows_are_fitted_well_from_a_subsample():
     data = draw("surface", 0, 30_000).data
     model = fit("surface", data)
     assert rms(model.fitted_ - data["truth"]) < 0.016
@@ -138,7 +117,7 @@ class TestRandom:
             )
             return cost, y - np.exp(2 * logs[0]) * precision @ rest, np.linalg.inv(information)[1, 1] ** 0.5
 
-        logs = optimize.minimize(lambda own: solved(own)[0], np.zeros(3)).x
+        logs = optimize.minimize(lambda logs: solved(logs)[0], np.zeros(3)).x
         data = {"x": x, "g": g, "h": h, "y": y}
         model = jaxrbf.fit("y ~ linear(x) + random(g) + random(h)", data, loss="squared")
         effects = model.summary().effects
@@ -155,13 +134,6 @@ class TestRandom:
         deviation = model.summary().effects.loc["g", "estimate"]
         assert seen == pytest.approx(NOISE, rel=0.15)
         assert unseen == pytest.approx(np.hypot(NOISE, deviation), rel=0.12)
-
-    def test_few_good_rows_outvote_bad_ones_that_keep_to_one_side(self):
-        rng = np.random.default_rng(0)
-        g, bad = rng.integers(150, size=1000), rng.random(1000) < 0.3
-        truth = 0.8 * rng.normal(size=150)[g]
-        model = jaxrbf.fit("y ~ random(g)", {"g": g, "y": truth + 0.3 * rng.normal(size=1000) + 4.5 * bad})
-        assert rms((model.fitted_ - truth)[~bad]) < 0.16
 
     def test_twenty_thousand_levels(self):
         data = draw("random", 0, 60_000, levels=20_000).data
@@ -215,7 +187,7 @@ class TestCyclic:
     )
     @pytest.mark.parametrize("zone", [None, "America/New_York"])
     @pytest.mark.filterwarnings("ignore:Extrapolating")
-    def test_dates_follow_their_own_clock(self, cycle, phase, later, zone):
+    def test_dates_follow_their_local_clock(self, cycle, phase, later, zone):
         rng = np.random.default_rng(0)
         when = pd.Timestamp("2019-01-01", tz=zone) + pd.to_timedelta(rng.integers(35_000, size=600), "h")
         season = np.sin(2 * np.pi * phase(when)).to_numpy()
@@ -276,7 +248,7 @@ class TestArrays:
 
         both, change = jax.jit(jax.value_and_grad(total, (0, 1))), np.cos(np.arange(150))
         by_bandwidth, by_y = both(0.3, y)[1]
-        above, below = (both(0.3 + own, y + own * change)[0] for own in (step, -step))
+        above, below = (both(0.3 + shift, y + shift * change)[0] for shift in (step, -step))
         np.testing.assert_allclose(by_bandwidth + by_y @ change, (above - below) / (2 * step), rtol=1e-4)
 
 

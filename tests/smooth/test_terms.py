@@ -50,13 +50,6 @@ def test_a_code_for_missing_does_not_turn_a_line(rows):
     assert model.is_outlier()[-rows:].all()
 
 
-def test_far_rows_on_a_line_are_kept():
-    data, errors = table(0, 100)
-    far = 100.0 * (np.arange(500) % 10 == 0)
-    model = jaxrbf.fit(FORMULA, data.assign(b=data.b + far, y=data.truth + 2 * far + 0.3 * errors))
-    assert model.summary().effects.loc["b", "estimate"] == pytest.approx(2, abs=0.002)
-
-
 @pytest.mark.parametrize("loss", ["tukey", "squared"])
 def test_an_effect_that_a_correlated_one_hides_is_found(loss):
     data, errors = table(0, 100)

@@ -13,8 +13,8 @@ from jaxrbf.smooth import rules
 from jaxrbf.smooth.equations import Equations, blocks_of
 from jaxrbf.smooth.newton import Factored, factor, iterate
 from jaxrbf.smooth.rows import PlacedSample
-from jaxrbf.smooth.rules.rule import Survey, survey_of
-from jaxrbf.smooth.smoothness import choose_smoothing, choose_smoothness, find_coarse
+from jaxrbf.smooth.rules.rule import RoundStatistics, statistics_of
+from jaxrbf.smooth.smoothness import choose_bandwidths, choose_block_penalties, find_coarse
 from jaxrbf.smooth.state import LATE, REJECT, ROUGH, SELECT, SOLVE, Fitting, State, Unknowns
 from jaxrbf.smooth.working import Estimate
 
@@ -42,12 +42,12 @@ def _round(fitting: Fitting, state: State) -> State:
     state = state._replace(family=fitting.tuned_family(state))
     sample = fitting.sample.under(state.smoothness.warp)
     state = rules.move_levels(fitting, sample, state)
-    rows, rows_settled = rules.studentise(fitting, sample.weighed(state.estimate), state)
-    survey = survey_of(fitting, sample, rows)
+    rows, rows_settled = rules.opening_weights(fitting, sample.weighed(state.estimate), state)
+    stats = statistics_of(fitting, sample, rows)
 
     # 2. Renew the choices: the curves' smoothness, and then each rule's. In the last phase they are fixed.
-    state = choose_smoothness(survey, state)
-    state, rules_settled = rules.adjust(survey, state)
+    state = choose_bandwidths(stats, state)
+    state, rules_settled = rules.adjust(stats, state)
     settled = state.is_stable & rows_settled & rules_settled & (state.gain < fitting.small_gain)
     must_solve = (state.phase == SOLVE) | (state.rounds >= _MOST_ROUNDS)
 
@@ -55,15 +55,15 @@ def _round(fitting: Fitting, state: State) -> State:
     sample = fitting.sample.under(state.smoothness.warp)
     rows = rows._replace(working=replace(rows.working, batch=sample.subsample))
     blocks = blocks_of(fitting, sample, state)
-    gradient = blocks.project(survey.scores(state.smoothness.warp)) / survey.sums.information
-    choose = partial(choose_smoothing, survey, state, gradient)
+    gradient = blocks.project(stats.scores(state.smoothness.warp)) / stats.sums.information
+    choose = partial(choose_block_penalties, stats, state, gradient)
     system = factor(rows, blocks, is_near=must_solve | settled, choose=choose)
 
     # 4. If every choice has settled, this round is one of the last phase.
     solves = must_solve | (settled & (system.gain < fitting.small_gain))
     phase = backend(state.gain).xp.where(solves, SOLVE, state.phase)
     state = state._replace(phase=phase, solving_rounds=state.solving_rounds + solves)
-    state = _with_system(survey, sample, state, system)
+    state = _with_system(stats, sample, state, system)
 
     # 5. Take Newton steps with that system, until one is short or the round's are used up.
     equations = Equations(fitting, sample, state, system.blocks)
@@ -98,9 +98,9 @@ def _ended(state: State, unknowns: Unknowns, estimate: Estimate, steps: Array, i
     )
 
 
-def _with_system(survey: Survey, sample: PlacedSample, state: State, system: Factored) -> State:
+def _with_system(stats: RoundStatistics, sample: PlacedSample, state: State, system: Factored) -> State:
     """With what the round's system shows: the degrees of freedom, the leverages, and coarse terms."""
-    ops, terms, blocks = backend(state.gain), survey.fitting.terms, system.blocks
+    ops, terms, blocks = backend(state.gain), stats.fitting.terms, system.blocks
     edf = blocks.split(system.inverse.edf(blocks.penalty, blocks.constraint))
     return state._replace(
         smoothing=blocks.smoothing,
@@ -108,12 +108,12 @@ def _with_system(survey: Survey, sample: PlacedSample, state: State, system: Fac
         df=terms.df(sample.axes, state.smoothness, sample.density),
         # Whole, so that a small change of the data leaves it as it is, like the choices.
         other_df=ops.xp.round(sum((part.sum() for part in edf[1:]), ops.xp.zeros_like(state.gain))),
-        edf=_by_term(survey.fitting, system, edf),
+        edf=_by_term(stats.fitting, system, edf),
         fitted_variance=system.fitted_variance,
         leverage=system.leverage,
-        supported=survey.scores(state.smoothness.warp)[0] != 0,
+        supported=stats.scores(state.smoothness.warp)[0] != 0,
         coarse=ops.cond(
-            state.solving_rounds == 1, lambda: find_coarse(survey, sample, state, edf), lambda: state.coarse
+            state.solving_rounds == 1, lambda: find_coarse(stats, sample, state, edf), lambda: state.coarse
         ),
     )
 

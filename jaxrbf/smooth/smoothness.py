@@ -15,7 +15,7 @@ from jaxrbf.runtime.backends import Array, backend, ridge
 from jaxrbf.smooth.algebra.blocks import Blocks
 from jaxrbf.smooth.algebra.system import Normal
 from jaxrbf.smooth.rows import PlacedSample
-from jaxrbf.smooth.rules.rule import Survey
+from jaxrbf.smooth.rules.rule import RoundStatistics
 from jaxrbf.smooth.state import SOLVE, State
 from jaxrbf.smooth.terms.monotone import out_of_order
 from jaxrbf.smooth.terms.term import PseudoData, PseudoErrors
@@ -27,14 +27,14 @@ _LOGS = (-30, 7)
 _SEED = 0.25  # degrees of freedom that a parameter is credited with while it falls
 
 
-def choose_smoothness(survey: Survey, state: State) -> State:
+def choose_bandwidths(stats: RoundStatistics, state: State) -> State:
     """Each curve's likeliest bandwidth, degree and warp, unless they are given or fixed."""
-    fitting, sums = survey.fitting, survey.sums
+    fitting, sums = stats.fitting, stats.sums
     if fitting.span is not None:
         return state
 
     def likeliest() -> tuple:
-        errors, dtype = _pseudo_errors(survey, state), fitting.sample.density.dtype
+        errors, dtype = _pseudo_errors(stats, state), fitting.sample.density.dtype
         response = sums.curves + sums.scores / (errors.relative_curvature * fitting.controls.mean_curvature)
         diagonal, beside, response = (
             part.astype(dtype) / sums.information for part in (*sums.gram, response)
@@ -64,8 +64,8 @@ class _Search(NamedTuple):
     left: Int[Array, ""]
 
 
-def choose_smoothing(
-    survey: Survey, state: State, gradient: Array, blocks: Blocks, normal: Normal
+def choose_block_penalties(
+    stats: RoundStatistics, state: State, gradient: Array, blocks: Blocks, normal: Normal
 ) -> tuple[Blocks, Float[Array, ""]]:
     """The blocks with new smoothing parameters and active constraints; and about the gain.
 
@@ -73,11 +73,11 @@ def choose_smoothing(
     keep their direction. They end on a ladder, so that a small change of the data leaves them as they are.
     """
     ops = backend(gradient)
-    errors = _pseudo_errors(survey, state)
+    errors = _pseudo_errors(stats, state)
     ends = np.cumsum([0, *map(len, state.smoothing)])
     xp, none, target = ops.xp, gradient[:0], normal.target + gradient
     variance = (
-        errors.variance * errors.relative_curvature * survey.fitting.controls.mean_curvature
+        errors.variance * errors.relative_curvature * stats.fitting.controls.mean_curvature
     )  # a prior's, times P
 
     def at(logs: Array, active: Array | None) -> Blocks:
@@ -98,7 +98,7 @@ def choose_smoothing(
         logs = (last.logs + (abs(pace) * ratio).clip(-_LONGEST, _LONGEST)).clip(*_LOGS)
         gain = (abs(df - penalty) + _SEED * xp.maximum(-ratio, 0)) @ abs(logs - last.logs) / 2
         if (active := last.active) is not None:
-            active = out_of_order(tried.basis.table(curves), survey.fitting.terms.directions)
+            active = out_of_order(tried.basis.table(curves), stats.fitting.terms.directions)
             gain += (active != last.active).sum().astype(gain.dtype)
         first_slope = xp.where(last.left == _STEPS, df - penalty, last.first_slope)
         return _Search(logs, active, pace, first_slope, (last.left - 1) * (gain > _SMALL))
@@ -110,10 +110,12 @@ def choose_smoothing(
     return at(rungs, end.active), abs(end.first_slope) @ xp.maximum(abs(rungs - logs) - _RUNG, 0) / 2
 
 
-def find_coarse(survey: Survey, sample: PlacedSample, state: State, edf: list[Array]) -> Bool[Array, "terms"]:
+def find_coarse(
+    stats: RoundStatistics, sample: PlacedSample, state: State, edf: list[Array]
+) -> Bool[Array, "terms"]:
     """The terms of which more functions would show more. `edf` is that of each block's coefficients."""
-    ops, terms, is_chosen = backend(state.gain), survey.fitting.terms, survey.fitting.span is None
-    scores = survey.scores(state.smoothness.warp)[0] * is_chosen / ops.xp.sqrt(survey.sums.square + 1e-30)
+    ops, terms, is_chosen = backend(state.gain), stats.fitting.terms, stats.fitting.span is None
+    scores = stats.scores(state.smoothness.warp)[0] * is_chosen / ops.xp.sqrt(stats.sums.square + 1e-30)
     parts = sample.axes, state.smoothness, sample.density, scores, state.autocorrelation
     coarse = terms.each(lambda term, *given: term.is_coarse(*given), *parts)
     for (index, term), of_block in zip(terms.standalone, edf[1:], strict=True):
@@ -121,8 +123,8 @@ def find_coarse(survey: Survey, sample: PlacedSample, state: State, edf: list[Ar
     return coarse
 
 
-def _pseudo_errors(survey: Survey, state: State) -> PseudoErrors:
-    xp, sums, fitting = backend(state.gain).xp, survey.sums, survey.fitting
+def _pseudo_errors(stats: RoundStatistics, state: State) -> PseudoErrors:
+    xp, sums, fitting = backend(state.gain).xp, stats.sums, stats.fitting
     usual, count = fitting.controls.mean_curvature, fitting.sample.count
     df_per_row = 0 if state.family.has_known_variance else state.df_per_row(count)
     curvature = xp.maximum(sums.curvature / sums.information, 0.3 * usual)

@@ -15,7 +15,7 @@ from jaxrbf.smooth import distribution, loop, newton, rules, state, terms
 from jaxrbf.smooth.algebra.tables import read_all
 from jaxrbf.smooth.families import exponential, gaussian, scale_floor
 from jaxrbf.smooth.families.exponential import ExponentialFamily, LinkWorking
-from jaxrbf.smooth.rules import far_rows, studentised
+from jaxrbf.smooth.rules import far_rows, reweighing
 from jaxrbf.smooth.terms.curve import Curve
 from jaxrbf.smooth.terms.line import Line
 
@@ -69,6 +69,10 @@ def evidence(x, y, weights=None):
 
 def other_rules(kind):
     return tuple(rule for rule in rules.RULES if not isinstance(rule, kind))
+
+
+def no_inflation(terms, working):
+    return 0 * working.fitted
 
 
 def no_design_effect(*_):
@@ -174,7 +178,7 @@ def few_good_rows_of_a_level_outvote_bad_ones_that_keep_to_one_side(rng):
     return rms((model.fitted_ - truth)[~contaminated])
 
 
-@needs(studentised, "masked_outliers", nothing_masked, under=5, over=10, seeds=(0, 2, 3))
+@needs(reweighing, "masked_outliers", nothing_masked, under=5, over=10, seeds=(0, 2, 3))
 def the_thin_ends_of_levels_do_not_follow_outliers(rng):
     a, _, c = rng.standard_normal((3, 1000))
     level = rng.choice(8, 1000, p=(shares := np.geomspace(1, 10, 8)) / shares.sum())
@@ -183,8 +187,8 @@ def the_thin_ends_of_levels_do_not_follow_outliers(rng):
     return abs(fit(np.c_[a, level, c], y, terms="x0 * factor(x1) + x2").fitted_ - truth).max() / 0.3
 
 
-@needs(studentised, "_MOST_VARIANCE", 0, under=1.5, over=10, seeds=(2, 4, 6))
-def sparse_rows_are_judged_with_the_variance_of_the_fit(rng):
+@needs(reweighing, "_MOST_VARIANCE", 0, under=1.5, over=10, seeds=(2, 4, 6))
+def sparse_rows_are_studentised_with_the_variance_of_the_fit(rng):
     x = rng.random(40)
     return error(x, 1000 * np.exp(np.sin(2 * np.pi * x)), rng.standard_normal(40))
 
@@ -195,12 +199,19 @@ def a_sharp_peak_of_a_curve_is_no_outlier(rng):
     return error(x, truth + 5 * np.exp(-0.5 * ((x[:, 0] - 0.5) / 0.02) ** 2), errors, 0.3)
 
 
-@needs(studentised, "inflation_of_regions", lambda terms, working: 0 * working.fitted, under=0.6, over=2.5)
+@needs(reweighing, "inflation_of_regions", no_inflation, under=0.6, over=2.5)
 def a_sharp_peak_in_one_level_is_no_outlier(rng):
     x, level = rng.random(1000), rng.integers(4, size=1000)
     truth = 3 * np.exp(-180 * (x - 0.4) ** 2) * (level == 1)
     errors = rng.standard_normal(1000) + 15 * (rng.random(1000) < 0.1)
     return error(np.c_[x, level], truth, errors, 0.1, terms="x0 * factor(x1)")
+
+
+@needs(reweighing, "inflation_of_regions", no_inflation, under=0.8, over=2, seeds=(1, 2, 3))
+def a_sharp_peak_of_a_surface_is_no_outlier(rng):
+    x = rng.random((1000, 2))
+    truth = 3 * np.exp(-150 * ((x - [0.4, 0.6]) ** 2).sum(axis=1))
+    return error(x, truth, rng.normal(size=1000) + 15 * (rng.random(1000) < 0.1), 0.1, terms="x0 * x1")
 
 
 # Errors that are not independent and normal.
@@ -255,7 +266,7 @@ def a_fit_does_not_chase_its_quietest_rows(rng):
 # Counts, labels and amounts.
 
 
-@needs(ExponentialFamily, "reviewed", never_dispersed, under=0.02, over=0.3)
+@needs(ExponentialFamily, "with_choices", never_dispersed, under=0.02, over=0.3)
 def overdispersed_counts_are_not_flagged(rng):
     x, truth, _ = two_curves(rng)
     return share_flagged(x, rng.poisson(np.exp(4 + truth) * rng.gamma(4, 1 / 4, 500)), family="poisson")

@@ -242,10 +242,10 @@ class ExponentialFamily(_ExponentialFields, Family):
         dispersion = self._next_dispersion(sums, df_per_row).clip(0, _MOST_DISPERSION) * self.is_dispersed
         return backend(scale).xp.log(((self.least**2 + dispersion) / scale**2).clip(0.1, 8)) / 2
 
-    def review_sums(self, working: "LinkWorking") -> tuple[Array, ...]:
+    def choice_sums(self, working: "LinkWorking") -> tuple[Array, ...]:
         return working.dispersion_sums(~self.is_labels) if self.tests_dispersion else ()
 
-    def reviewed(
+    def with_choices(
         self, sums: Any, working: Any, groups: Basis, df_per_row: Array, has_rejected: Array
     ) -> Self:
         """The test for overdispersion. Until the outliers are rejected, misfit passes for dispersion."""

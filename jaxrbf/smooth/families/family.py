@@ -122,11 +122,11 @@ class Family:
         """A Newton step for the log of the scale, which is 0 where its equation holds."""
         raise NotImplementedError
 
-    def review_sums(self, working: Any) -> Any:
-        """The sums over these rows that `reviewed` needs."""
+    def choice_sums(self, working: Any) -> Any:
+        """The sums over these rows that `with_choices` needs."""
         return ()
 
-    def reviewed(
+    def with_choices(
         self, sums: Any, working: Any, groups: Basis, df_per_row: Array, has_rejected: Array
     ) -> Self:
         """With new choices about its dispersion, for a round. `groups` are the dispersion model's."""

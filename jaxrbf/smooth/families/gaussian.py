@@ -90,11 +90,11 @@ class Gaussian(_GaussianFields, Family):
         step = xp.where(self.floor_tuning > 0, xp.maximum(step, floor_step(floor, self.floor_tuning)), step)
         return xp.maximum(step, xp.log(self.least / scale))
 
-    def review_sums(self, working: Working) -> Any:
+    def choice_sums(self, working: Working) -> Any:
         count = working.batch.count * self.tells_scale(working.batch)
         return histogram(working.standardised, count) if self.loss.is_robust else ()
 
-    def reviewed(
+    def with_choices(
         self, sums: Any, working: Working, groups: Basis, df_per_row: Array, has_rejected: Array
     ) -> Self:
         tuning, floor_ends, noise_ends = backend(df_per_row).cond(

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.algebra.interpolation import shifted
-from jaxrbf.smooth.rules.rule import Rule, Survey
+from jaxrbf.smooth.rules.rule import RoundStatistics, Rule
 from jaxrbf.smooth.state import SELECT, Fitting, State
 from jaxrbf.smooth.working import Working
 
@@ -34,20 +34,20 @@ class Autocorrelation(Rule):
     def applies(self, fitting: Fitting, state: State) -> bool:
         return fitting.span is None
 
-    def renewed(self, survey: Survey, state: State) -> Float[Array, "terms"]:
-        ops, fitting, old = backend(state.gain), survey.fitting, state.autocorrelation
+    def renewed(self, stats: RoundStatistics, state: State) -> Float[Array, "terms"]:
+        ops, fitting, old = backend(state.gain), stats.fitting, state.autocorrelation
 
         def estimated() -> Array:
-            along, psi, mass = (ops.xp.concatenate(parts, axis=-1) for parts in survey.rows.total(_in_lists))
+            along, psi, mass = (ops.xp.concatenate(parts, axis=-1) for parts in stats.rows.total(_in_lists))
             df, order = fitting.terms.ordered_only(state.df, fitting.sample.count), Order.of(along, mass)
             new = autocorrelation(order, psi, mass, df, old > 0, _CAUTION, state.family.is_discrete)
             return new.astype(old.dtype)
 
         # While the smoothness still gains much, the curves' misfit would pass for correlation.
         is_time = (state.gain < fitting.small_gain) | old.any()
-        if not survey.rows.batches:
+        if not stats.rows.batches:
             return ops.cond(is_time, estimated, lambda: old)
-        is_worth_sorting = is_hinted(survey.sums.scores[:, 0], survey.sums.square)
+        is_worth_sorting = is_hinted(stats.sums.scores[:, 0], stats.sums.square)
         return ops.cond(is_time & is_worth_sorting, estimated, lambda: old * ~is_time)
 
     def has_settled(self, state: State, new: Array) -> Bool[Array, ""]:

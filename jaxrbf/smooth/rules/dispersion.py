@@ -4,7 +4,7 @@ from jaxtyping import Bool
 
 from jaxrbf.runtime.backends import Array
 from jaxrbf.smooth.families.family import Family
-from jaxrbf.smooth.rules.rule import Rule, Survey
+from jaxrbf.smooth.rules.rule import RoundStatistics, Rule
 from jaxrbf.smooth.state import SELECT, Fitting, State
 
 
@@ -16,10 +16,10 @@ class FamilyDispersion(Rule):
     def applies(self, fitting: Fitting, state: State) -> bool:
         return fitting.controls.scale is None
 
-    def renewed(self, survey: Survey, state: State) -> Family:
-        df_per_row, has_rejected = state.df_per_row(survey.fitting.sample.count), state.phase >= SELECT
-        working, groups = survey.rows.working, survey.dispersion.groups
-        return state.family.reviewed(survey.sums.family, working, groups, df_per_row, has_rejected)
+    def renewed(self, stats: RoundStatistics, state: State) -> Family:
+        df_per_row, has_rejected = state.df_per_row(stats.fitting.sample.count), state.phase >= SELECT
+        working, groups = stats.rows.working, stats.dispersion.groups
+        return state.family.with_choices(stats.sums.family, working, groups, df_per_row, has_rejected)
 
     def has_settled(self, state: State, new: Family) -> Bool[Array, ""]:
         return new.has_settled(state.family)
@@ -33,8 +33,8 @@ class VaryingNoise(Rule):
     def applies(self, fitting: Fitting, state: State) -> bool:
         return fitting.controls.noise is not None
 
-    def renewed(self, survey: Survey, state: State) -> Bool[Array, "terms"]:
-        return survey.fitting.controls.noise | survey.dispersion.test(survey.sums.noise, state.unknowns.noise)
+    def renewed(self, stats: RoundStatistics, state: State) -> Bool[Array, "terms"]:
+        return stats.fitting.controls.noise | stats.dispersion.test(stats.sums.noise, state.unknowns.noise)
 
     def has_settled(self, state: State, new: Array) -> Bool[Array, ""]:
         return (new == state.varies).all()

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxrbf.runtime.backends import Array, backend
 from jaxrbf.smooth.algebra.interpolation import Places, class_of
-from jaxrbf.smooth.rules.rule import Rule, Survey
+from jaxrbf.smooth.rules.rule import RoundStatistics, Rule
 from jaxrbf.smooth.state import LATE, Fitting, State
 from jaxrbf.smooth.terms import Terms
 from jaxrbf.smooth.working import Working
@@ -32,16 +32,16 @@ class LackOfFit(Rule):
     def applies(self, fitting: Fitting, state: State) -> bool:
         return state.family.loss.is_robust
 
-    def renewed(self, survey: Survey, state: State) -> Float[Array, "terms nodes"]:
+    def renewed(self, stats: RoundStatistics, state: State) -> Float[Array, "terms nodes"]:
         """Part of a feature's height at first. It is taken back as the residuals under it shrink."""
-        ops, working = backend(state.gain), survey.rows.working
-        places = survey.fitting.sample.under(state.smoothness.warp).subsample.places[0]
+        ops, working = backend(state.gain), stats.rows.working
+        places = stats.fitting.sample.under(state.smoothness.warp).subsample.places[0]
         kept = ops.cond(
             ops.any_of(state.inflation),
             lambda: _still_needed(working, places, state),
             lambda: state.inflation,
         )
-        return ops.xp.maximum(_of_new_runs(survey.fitting.terms, working, places), kept)
+        return ops.xp.maximum(_of_new_runs(stats.fitting.terms, working, places), kept)
 
     def has_settled(self, state: State, new: Array) -> Bool[Array, ""]:
         return ~backend(new).any_of(abs(new - state.inflation) > (new + state.scale) / 2)

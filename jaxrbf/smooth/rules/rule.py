@@ -1,4 +1,4 @@
-"""What a rule is, and the survey of the rows that it reads."""
+"""What a rule is, and the statistics of the rows that it reads."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
@@ -24,11 +24,11 @@ class RoundSums(NamedTuple):
     information: Float[Array, ""]
     curvature: Float[Array, ""]
     square: Float[Array, ""]  # the variance of the sum of the scores
-    family: Any  # its `review_sums`
+    family: Any  # its `choice_sums`
     noise: Any  # `noise_sums`, if there is a dispersion model
 
 
-class Survey(NamedTuple):
+class RoundStatistics(NamedTuple):
     """The rows as a round begins, under the last round's fit and warps."""
 
     fitting: Fitting
@@ -51,17 +51,17 @@ class Rule(ABC):
     def applies(self, fitting: Fitting, state: State) -> bool: ...
 
     @abstractmethod
-    def renewed(self, survey: Survey, state: State) -> Any: ...
+    def renewed(self, stats: RoundStatistics, state: State) -> Any: ...
 
     @abstractmethod
     def has_settled(self, state: State, new: Any) -> Bool[Array, ""]:
         """Whether the new value is near enough to the state's."""
 
 
-def survey_of(fitting: Fitting, sample: PlacedSample, rows: WeighedRows) -> Survey:
+def statistics_of(fitting: Fitting, sample: PlacedSample, rows: WeighedRows) -> RoundStatistics:
     """One pass over all the rows."""
     dispersion = DispersionModel.of(fitting.terms, sample.axes, sample.density, sample.count)
-    return Survey(fitting, rows, rows.total(_sums, fitting.controls.noise), dispersion)
+    return RoundStatistics(fitting, rows, rows.total(_sums, fitting.controls.noise), dispersion)
 
 
 def _sums(working: Working, noise: Array | None) -> RoundSums:
@@ -96,6 +96,6 @@ def _sums(working: Working, noise: Array | None) -> RoundSums:
         total_information,
         total_curvature,
         total_square,
-        family.review_sums(working),
+        family.choice_sums(working),
         None if noise is None else noise_sums(working),
     )

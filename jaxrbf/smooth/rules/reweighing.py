@@ -15,7 +15,7 @@ from jaxrbf.smooth.working import WeighedRows
 _MOST_VARIANCE = 1e4  # so that a lone row cannot draw a curve to any distance
 
 
-def studentise(fitting: Fitting, rows: WeighedRows, state: State) -> tuple[WeighedRows, Bool[Array, ""]]:
+def opening_weights(fitting: Fitting, rows: WeighedRows, state: State) -> tuple[WeighedRows, Bool[Array, ""]]:
     """Also whether the rows have settled: not while an interaction takes some in or lets some go."""
     working, settled = rows.working, np.True_
     if rows.batches or not state.family.loss.is_robust:  # of many rows, the subsample's fit has seen to it

@@ -85,6 +85,10 @@ def _whole(values: Array) -> Array:
     return values
 
 
+def for_every_row(value: float, like: Array) -> Array:
+    return jnp.full_like(like, value)
+
+
 def with_line(values: Array, index: Any, line: Any) -> Array:
     return values.at[index].set(line)
 

@@ -85,6 +85,11 @@ class KeptParts:
 in_parts = KeptParts
 
 
+def for_every_row(value: float, like: np.ndarray) -> Any:
+    """The same value for every row. Here it is one number, so that arithmetic on it costs no pass."""
+    return like.dtype.type(value)
+
+
 def with_line(values: np.ndarray, index: Any, line: Any) -> np.ndarray:
     """With this at an index of the first axis. `values` are given up."""
     values[index] = line

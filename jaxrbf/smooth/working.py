@@ -120,10 +120,11 @@ class Working:
 def weigh(batch: Batch, estimate: Estimate) -> Working:
     fitted = read_all(batch.places, estimate.tables)
     tables = estimate.log_noise, estimate.noise_limits, estimate.inflation
-    noise = backend(fitted).cond(
+    ops = backend(fitted)
+    noise = ops.cond(
         estimate.is_uneven,
         lambda: Noise.at(batch.places[0], estimate.scale, *tables)[1:],
-        lambda: Noise.constant(estimate.scale, fitted)[1:],
+        lambda: (ops.for_every_row(1, fitted), ops.for_every_row(0, fitted)),
     )
     return estimate.family.working(batch, estimate, fitted, Noise(estimate.scale, *noise))
 

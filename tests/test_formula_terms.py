@@ -27,6 +27,11 @@ def model():
     return jaxrbf.fit(mixed_terms.EVERY_KIND, mixed_terms.richer_table())
 
 
+@pytest.mark.parametrize("answer", ["bands", "slope_bands", "slopes", "predict_interval", "noise_scale"])
+def test_no_rows_give_no_answers(answer):
+    assert np.size(getattr(model(), answer)(mixed_terms.richer_table()[:0])) == 0
+
+
 def test_every_term_has_its_column_everywhere():
     data, summary = mixed_terms.richer_table(), model().summary()
     assert list(summary.terms.index) == list(model().curves()) == NAMES

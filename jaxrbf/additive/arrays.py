@@ -15,6 +15,7 @@ from jaxrbf.problem import Curves, Solution
 from jaxrbf.runtime.backends import is_traced
 from jaxrbf.runtime.compiled import compiled
 from jaxrbf.runtime.settings import library_settings
+from jaxrbf.smooth.predictor import FittedTerms
 from jaxrbf.tuning.methods import padded_problem
 from jaxrbf.tuning.solving import solve_problem
 
@@ -112,6 +113,11 @@ def backfit(
         problem.missing,
         shown=(shown := problem.design.shown),
     )
+    if isinstance(
+        curves := solution.curves, FittedTerms
+    ):  # so that fits under different losses can be stacked
+        family: Any = curves.family
+        solution = solution._replace(curves=curves._replace(family=family._replace(loss=None)))
     by_term: dict[str, Any] = {
         name: _first(getattr(solution, name), shown) for name in ("bandwidth", "degree", "warp", "edf")
     }

@@ -80,8 +80,9 @@ def check_solution(sample: CheckedData, solution: Solution, options: Options) ->
             "widen the bandwidths, give scale, or use method='smooth'."
         )
     if not solution.converged:
+        steps = "sweeps" if options.method == "rbf" else "iterations"
         warn(
-            f"The fit did not converge in {solution.n_iter} iterations: raise max_iter, widen the "
+            f"The fit did not converge in {solution.n_iter} {steps}: raise max_iter, widen the "
             "bandwidths, or leave out one of two covariates that nearly repeat each other.",
             ConvergenceWarning,
         )

@@ -60,7 +60,6 @@ class CurvesOnHost(Protocol):
     """Either method's curves, for NumPy's points."""
 
     def components(self, x: np.ndarray) -> np.ndarray: ...
-    def noise(self, x: np.ndarray, scale: float) -> Noise: ...
 
 
 @dataclass(frozen=True)
@@ -154,7 +153,9 @@ class Model:
 
     def noise_at(self, inputs: np.ndarray) -> Noise:
         """At the core's inputs."""
-        parts = by_blocks(lambda block: np.transpose(self.curves.noise(block, self.scale)[1:]), inputs)
+        if self._is_even:
+            return Noise.constant(self.scale, np.broadcast_to(0.0, len(inputs)))
+        parts = by_blocks(lambda block: np.transpose(self.predictor.noise(block, self.scale)[1:]), inputs)
         return Noise(self.scale, *parts.T)
 
     def noise_by_term(self, x: np.ndarray) -> np.ndarray:
@@ -207,12 +208,16 @@ class Model:
         }
         return {j: sides.index(False) for j, sides in labelled.items() if sum(sides) == 1}
 
+    @property
+    def _is_even(self) -> bool:
+        return self.facts.method == "rbf" or not (self.noise_varies or self.predictor.inflation.any())
+
     def _noise(self, x: np.ndarray) -> Noise:
         """NaN where a covariate is missing."""
         with np.errstate(divide="ignore"):
             x = self.design.applied(x)
-        scale, factor, inflation = self.noise_at(np.nan_to_num(x - self.origin, neginf=0))
-        return Noise(scale, np.where(np.isnan(x).any(axis=1), np.nan, factor), inflation)
+        noise = self.noise_at(x if self._is_even else np.nan_to_num(x - self.origin, neginf=0))
+        return noise._replace(factor=np.where(np.isnan(x).any(axis=1), np.nan, noise.factor))
 
     def _as_given(self, values: np.ndarray) -> np.ndarray:
         """From the response as it was fitted."""

@@ -77,7 +77,7 @@ class Training:
     def link_residuals(self) -> np.ndarray:
         return self.y - self.link if self.model.facts.transform else self.residuals
 
-    @cached_property
+    @property
     def noise(self) -> Noise:
         return self.model.noise_at(self.problem.rows.x)
 

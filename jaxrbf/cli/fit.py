@@ -55,7 +55,8 @@ class PerTerm(click.ParamType):
 @click.option(
     "--family",
     metavar="NAME",
-    help="Such as gaussian, poisson or gamma. auto is binomial for two values.  [default: auto]",
+    help="gaussian, binomial, poisson, negative_binomial or gamma. auto is binomial for two values.  "
+    "[default: auto]",
 )
 @click.option("--loss", type=click.Choice(["tukey", "huber", "squared"]), help="[default: tukey]")
 @click.option("--bandwidth", type=PerTerm("auto", "loo", "gradient"), help="auto, loo, gradient, or 1,2,3.")

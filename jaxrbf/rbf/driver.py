@@ -15,7 +15,6 @@ from jaxrbf.rbf.held_out import held_out
 from jaxrbf.runtime.backends import is_traced
 from jaxrbf.runtime.compiled import compiled
 from jaxrbf.runtime.mapping import on_cpu
-from jaxrbf.smooth.working import Noise
 
 _HELD_OUT_KNOTS = 128  # of all terms together, which cost next to nothing
 _BLOCKS = (256, 4096, 65536)  # the only numbers of points for which anything is compiled
@@ -66,6 +65,3 @@ class HostCurves:
                 compiled(LocalCurves.components, self.curves, b) for b in padded.reshape(-1, size, x.shape[1])
             ]
         return np.concatenate([x[:0], *parts], dtype=np.float64)[: len(x)]
-
-    def noise(self, x: np.ndarray, scale: float) -> Noise:
-        return Noise.constant(scale, x[:, 0].astype(float))

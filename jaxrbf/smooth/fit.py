@@ -121,7 +121,8 @@ def _solution(
         intercept += mean
         tables.append(sample.tables[k]._replace(values=spread * (estimate.tables[k + 1] - mean)))
 
-    nodes, family, held = sample.axes.nodes, estimate.family, ops.constant(sample)
+    nodes, held = sample.axes.nodes, ops.constant(sample)
+    family = estimate.family.tuned(fitting.controls.tuning)  # even if the loop ended in a strict phase
     noise = estimate.log_noise, estimate.noise_limits, spread * estimate.inflation
     blocks = zip(terms.blocks(held.tables, held.total), state.smoothing, strict=True)
     fitted = FittedTerms(

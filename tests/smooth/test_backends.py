@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from functools import partial
 
 import jax
 import numpy as np
@@ -30,6 +31,15 @@ def test_numpy_jax_and_jit_agree(design):
     assert_same(fit.fitted, model)
     scaled = (y - fit.fitted) / fit.noise_scale(x)
     np.testing.assert_allclose(scaled, model.residual_table()["scaled_residual"], rtol=1e-5, atol=1e-5)
+
+
+def test_a_healthy_fit_holds_no_nan_and_has_one_structure_under_every_loss():
+    x, y = draw("shift10", 0)[:2]
+    fit = traced(x, y)
+    assert not any(np.isnan(leaf).any() for leaf in jax.tree.leaves(fit))
+    assert jax.tree.structure(
+        jax.eval_shape(partial(jaxrbf.backfit, loss="huber"), x, y)
+    ) == jax.tree.structure(fit)
 
 
 def test_they_agree_on_many_rows_with_every_kind_of_term():

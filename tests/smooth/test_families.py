@@ -1,6 +1,7 @@
 """Counts, labels, shares and amounts: the fits."""
 
 import json
+from operator import itemgetter
 from pathlib import Path
 
 import jax
@@ -257,6 +258,21 @@ def test_vmap_gives_the_estimators_fit(x64):
     np.testing.assert_allclose(fits.fitted[0], model.fitted_, atol=1e-7)
     assert fits.flip_chance[0] == pytest.approx(model.flip_chance_)
     assert np.isnan(fits.fitted[1]).all()
+    good, refused = (jax.tree.map(itemgetter(j), fits) for j in (0, 1))
+    assert np.isnan(good.noise_scale(np.array([[np.nan, 0.5, 0.5], [0.5, 0.5, 0.5]]))).tolist() == [
+        True,
+        False,
+    ]
+    assert np.isnan(refused.noise_scale(x[:2])).all()
+
+
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_a_fit_that_stops_early_reports_the_loss_that_was_asked_for():
+    rng = np.random.default_rng(0)
+    x = rng.random((200, 2))
+    model = jaxrbf.AdditiveRegressor(family="poisson", max_iter=3).fit(x, rng.poisson(np.exp(3 + x[:, 0])))
+    expected = (1 - np.minimum(abs(model.residual_table()["scaled_residual"]) / 4.685, 1) ** 2) ** 2
+    np.testing.assert_allclose(model.weights_, expected, atol=0.03)
 
 
 def test_the_scores_gradient_matches_differences(x64):

@@ -74,7 +74,7 @@ class Corners(NamedTuple):
         """(j k) x rows: every function of one side times every one of the other."""
         first = interpolate(down, self.down.node[0], self.down.fraction[0])
         second = interpolate(across, self.across.node[0], self.across.fraction[0])
-        return (first[:, None] * second).reshape(-1, first.shape[1])
+        return (first[:, None] * second).reshape(len(down) * len(across), first.shape[1])
 
     def at_nodes(self, side: int) -> "Corners":
         """Moved back to the last node along one side, where a table of slopes holds those of the cell."""

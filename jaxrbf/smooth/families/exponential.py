@@ -271,7 +271,7 @@ class ExponentialFamily(_ExponentialFields, Family):
         return self.loss.is_robust
 
     def predicted(self, link: np.ndarray) -> np.ndarray:
-        return self.mean(bounded(link)) * (link > -np.inf)
+        return self.mean(bounded(link)) * (link != -np.inf)
 
     def reported_dispersion(self, scale: Any) -> Any:
         return self.dispersion
@@ -279,7 +279,7 @@ class ExponentialFamily(_ExponentialFields, Family):
     def deviation(self, link: Array, noise: Noise) -> Array:
         finite, family = bounded(link), self.at_rows(noise.factor)
         variance = family.residuals(Observed(self.mean(finite), 0, self.trials), finite).variance
-        return self.mean_slope(finite) * variance**0.5 * (link > -np.inf)
+        return self.mean_slope(finite) * variance**0.5 * (link != -np.inf)
 
     def mean_slope(self, link: Array) -> Array:
         return self.mean(link)

@@ -32,7 +32,7 @@ class _GaussianFields(NamedTuple):
     loss: Loss
     least: Any = 0.0
     step: Any = 0.0  # the least gap between two values of y
-    tied: Any = np.nan  # a value of y that has no say in the scale
+    tied: Any = np.inf  # a value of y that has no say in the scale
     floor_tuning: Any = 0.0  # of the M-scale that is the scale's floor, or 0 for none
     floor_ends: Any = CORE_ENDS  # the rows within these count for that
     noise_ends: Any = CORE_ENDS
@@ -128,11 +128,11 @@ def _precision(factor: Array) -> Array:
 
 
 def _tied_value(y: Array, count: Array, column: Distribution) -> Float[Array, ""]:
-    """Or NaN. The scale would collapse on it."""
+    """Or infinity if there is none. The scale would collapse on it."""
     quantiles = column.quantiles
     commonest = quantiles[(quantiles == quantiles[:, None]).sum(axis=1).argmax()]
     share = count @ (y == commonest) / column.count[0]
-    return backend(y).xp.where((share > TIED[0]) & (share < TIED[1]), commonest, np.nan)
+    return backend(y).xp.where((share > TIED[0]) & (share < TIED[1]), commonest, np.inf)
 
 
 def _lattice_noise(column: Distribution) -> Float[Array, ""]:

@@ -113,9 +113,8 @@ def backfit(
         problem.missing,
         shown=(shown := problem.design.shown),
     )
-    if isinstance(
-        curves := solution.curves, FittedTerms
-    ):  # so that fits under different losses can be stacked
+    if isinstance(curves := solution.curves, FittedTerms):
+        # Without the loss, fits under different ones have one structure, and can be stacked.
         family: Any = curves.family
         solution = solution._replace(curves=curves._replace(family=family._replace(loss=None)))
     by_term: dict[str, Any] = {

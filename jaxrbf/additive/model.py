@@ -221,11 +221,8 @@ class Model:
 
     def _as_given(self, values: np.ndarray) -> np.ndarray:
         """From the response as it was fitted."""
-        return (
-            TRANSFORMS[self.facts.transform].undo(values)
-            if self.facts.transform
-            else self._between_labels(values)
-        )
+        transform = self.facts.transform
+        return TRANSFORMS[transform].undo(values) if transform else self._between_labels(values)
 
     def _between_labels(self, chance: np.ndarray) -> np.ndarray:
         """A regressor's two numbers keep their units."""

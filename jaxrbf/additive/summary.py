@@ -75,11 +75,10 @@ def _lines(model: Model, statistics: Statistics, uncertainty: Uncertainty | None
     timed = ", ".join(dict.fromkeys(c.name for c in model.columns if c.holds in ("date", "utc", "duration")))
     scale, family = f"{model.scale:.6g}{_noise(model) if model.noise_varies else ''}", model.family
     steps = "Sweeps" if facts.method == "rbf" else "Iterations"
+    of_family = facts.family.replace("_", " ") + family.summary_line(facts.labels)
     lines = {
         "Method": f"{facts.method}, {loss}, {facts.dtype} on {facts.device}",
-        "Family": facts.family.replace("_", " ") + family.summary_line(facts.labels)
-        if family.link_name
-        else "",
+        "Family": "" if facts.family == "gaussian" else of_family,
         "Rows": f"{facts.n_rows:,} used{dropped}",
         "Intercept": f"{model.intercept:.6g}",
         "Scale": scale if model.noise_varies or not family.link_name else "",
@@ -131,9 +130,8 @@ def _shape(model: Model, term: int) -> str:
 
 def _terms(model: Model, uncertainty: Uncertainty | None) -> pd.DataFrame:
     smoothness, kinds = model.smoothness, np.array([part.kind for part in model.terms])
-    is_curve, is_estimated = np.array(
-        [(p.traits.has_bandwidth, p.traits.is_estimated) for p in model.terms]
-    ).T
+    is_curve = [part.traits.has_bandwidth for part in model.terms]
+    is_estimated = [part.traits.is_estimated for part in model.terms]
     settings = {"bandwidth": smoothness.bandwidth, "degree": smoothness.degree, "warp": smoothness.warp}
     table = {
         "kind": kinds,
@@ -167,21 +165,21 @@ class _SummarisedTerm:
         self.nodes, self._errors = model.predictor.nodes[term], uncertainty.terms[term]
 
     def differences(self, x: np.ndarray, baseline: float) -> tuple[np.ndarray, np.ndarray]:
-        points = np.zeros((1 + len(x), len(self._predictor.nodes)))
-        points[:, self._term] = baseline, *x
-        values, errors = self._predictor.components(points)[:, self._term], self._errors
-        return values[1:] - values[0], self._uncertainty.errors(
-            [errors.at(points[1:]) - errors.at(points[:1])]
-        )[:, 0]
+        points = self._points([baseline, *x])
+        values = self._predictor.components(points)[:, self._term]
+        contrasts = self._errors.at(points[1:]) - self._errors.at(points[:1])
+        return values[1:] - values[0], self._uncertainty.errors([contrasts])[:, 0]
 
     def slope(self) -> tuple[float, float]:
-        rise = np.diff(self._predictor.values[self._term, [0, -1]]).item()
-        return rise / np.ptp(self.nodes), self._uncertainty.unit * self._errors.line_error(
-            self._uncertainty.covariance
-        )
+        middle = self._points([self.nodes[[0, -1]].mean()])
+        error = self._uncertainty.unit * self._errors.line_error(self._uncertainty.covariance)
+        return self._predictor.slopes(middle)[0, self._term], error
 
     def deviation(self) -> tuple[float, float]:
         return tuple(self._uncertainty.unit * self._errors.deviation)
+
+    def _points(self, x: list[float]) -> np.ndarray:
+        return np.outer(x, np.arange(len(self._predictor.nodes)) == self._term)
 
 
 def _cells(table: pd.DataFrame) -> dict[str, list[str]]:

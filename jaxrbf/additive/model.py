@@ -210,7 +210,7 @@ class Model:
 
     @property
     def _is_even(self) -> bool:
-        return self.facts.method == "rbf" or not (self.noise_varies or self.predictor.inflation.any())
+        return self.facts.method == "rbf" or not self.predictor.is_uneven
 
     def _noise(self, x: np.ndarray) -> Noise:
         """NaN where a covariate is missing."""

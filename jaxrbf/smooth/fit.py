@@ -34,8 +34,9 @@ def solve(
 
     # 1. Place the rows, and count them as the independent observations that they are worth.
     layout = lay_out(rows, terms, FAMILIES[settings.family], LOSSES[settings.loss](controls.tuning))
-    is_large, unwarped = subsample_size(size, terms) < size, layout.only(np.zeros(len(terms), int))
-    batches = place_all(rows, terms, unwarped) if is_large else [place(rows, terms, layout)]
+    drawn = subsample_size(size, terms)
+    is_large = drawn < size
+    batches = place_all(rows, terms, layout.unwarped()) if is_large else [place(rows, terms, layout)]
     effect = rules.design_effect(batches, terms, layout)
     in_observations = partial(_divide, effect, ops.constant(effect * effect_of_prob(rows)))
     in_observations(batches)
@@ -47,7 +48,7 @@ def solve(
 
     # 2. Find a start, and run the loop from it: on all the rows, or roughly on a subsample of many.
     if is_large:
-        subsample = for_start = draw(rows, batches, terms, layout, subsample_size(size, terms))
+        subsample = for_start = draw(rows, batches, terms, layout, drawn)
         first_controls = controls._replace(tol=ops.xp.maximum(controls.tol, ROUGH))
     else:
         subsample, first_controls = batches[0], controls

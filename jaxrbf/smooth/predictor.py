@@ -29,6 +29,11 @@ class Predictor(NamedTuple):
     range: Float[Array, "2 terms"]  # beyond which a term stays level
     tables: tuple[TermTable, ...] = ()  # of the terms that are blocks by themselves
 
+    @property
+    def is_uneven(self) -> Bool[Array, ""]:
+        """Whether the noise or the inflation differs from point to point."""
+        return self.log_noise.any() | self.inflation.any()
+
     def components(self, x: Float[Array, "points terms"]) -> Float[Array, "points terms"]:
         ops, x = backend(self.values), x.clip(*self.range)
         values = locate(self.nodes, x.T).each(self.values)
@@ -43,7 +48,7 @@ class Predictor(NamedTuple):
     def noise(self, x: Float[Array, "points terms"], scale: Array) -> Noise:
         ops, tables = backend(self.inflation), (self.log_noise, self.noise_limits, self.inflation)
         factor, inflation = ops.cond(
-            self.log_noise.any() | self.inflation.any(),
+            self.is_uneven,
             lambda: Noise.at(locate(self.noise_nodes, x.T), scale, *tables)[1:],
             lambda: Noise.constant(scale, ops.xp.asarray(x[:, 0], self.inflation.dtype))[1:],
         )
@@ -83,10 +88,10 @@ def smoothness_of(solution: Solution[FittedTerms]) -> Smoothness:
 def estimate_of(solution: Solution[FittedTerms], terms: Terms) -> Estimate:
     """In the family's unit, and without the intercept and the offsets, which `reweigh` leaves to the rows."""
     predictor, family = solution.curves.predictor, solution.curves.family
-    unit, is_uneven = family.unit(solution.scale), predictor.log_noise.any() | predictor.inflation.any()
+    unit = family.unit(solution.scale)
     tables = predictor.values * ~terms.offsets[:, None], *(table.values for table in predictor.tables)
     noise = predictor.log_noise, predictor.noise_limits, predictor.inflation / unit
-    return Estimate(family, tuple(table / unit for table in tables), 1.0, *noise, is_uneven)
+    return Estimate(family, tuple(table / unit for table in tables), 1.0, *noise, predictor.is_uneven)
 
 
 def reweigh(rows: Rows, solution: Solution[FittedTerms], terms: Terms, limit: Any) -> Working:

@@ -36,6 +36,9 @@ class Layout(NamedTuple):
         """With no choice of warp left."""
         return self._replace(axes=leafwise(lambda leaf: leaf[:, None], under(self.axes, warp)))
 
+    def unwarped(self) -> "Layout":
+        return self.only(np.zeros(len(self.isolated), int))
+
 
 class PlacedSample(NamedTuple):
     """The rows of one fit. `axes` and `density` have an axis of warps, until `under` picks from it."""

@@ -35,7 +35,7 @@ def choose_bandwidths(stats: RoundStatistics, state: State) -> State:
 
     def likeliest() -> tuple:
         errors, dtype = _pseudo_errors(stats, state), fitting.sample.density.dtype
-        response = sums.curves + sums.scores / (errors.relative_curvature * fitting.controls.mean_curvature)
+        response = sums.curves + sums.scores / _curvature(stats)
         diagonal, beside, response = (
             part.astype(dtype) / sums.information for part in (*sums.gram, response)
         )
@@ -73,12 +73,9 @@ def choose_block_penalties(
     keep their direction. They end on a ladder, so that a small change of the data leaves them as they are.
     """
     ops = backend(gradient)
-    errors = _pseudo_errors(stats, state)
+    variance = _pseudo_errors(stats, state).variance * _curvature(stats)  # a prior's, times its penalty
     ends = np.cumsum([0, *map(len, state.smoothing)])
     xp, none, target = ops.xp, gradient[:0], normal.target + gradient
-    variance = (
-        errors.variance * errors.relative_curvature * stats.fitting.controls.mean_curvature
-    )  # a prior's, times P
 
     def at(logs: Array, active: Array | None) -> Blocks:
         return blocks.with_penalties(tuple(xp.exp(logs[i:j]) for i, j in pairwise(ends)), active)
@@ -123,10 +120,15 @@ def find_coarse(
     return coarse
 
 
+def _curvature(stats: RoundStatistics) -> Float[Array, ""]:
+    """The rows' mean psi'. It has a floor, since that of a redescending loss can be near 0."""
+    sums, usual = stats.sums, stats.fitting.controls.mean_curvature
+    return backend(sums.information).xp.maximum(sums.curvature / sums.information, 0.3 * usual)
+
+
 def _pseudo_errors(stats: RoundStatistics, state: State) -> PseudoErrors:
     xp, sums, fitting = backend(state.gain).xp, stats.sums, stats.fitting
-    usual, count = fitting.controls.mean_curvature, fitting.sample.count
+    curvature, usual, count = _curvature(stats), fitting.controls.mean_curvature, fitting.sample.count
     df_per_row = 0 if state.family.has_known_variance else state.df_per_row(count)
-    curvature = xp.maximum(sums.curvature / sums.information, 0.3 * usual)
     square = xp.maximum(sums.square / (1 - df_per_row), 1e-3 * state.scale**2 * sums.information)
     return PseudoErrors(square / (curvature * sums.information) ** 2, curvature / usual, count)

@@ -45,7 +45,7 @@ def draw(rows: Rows, batches: list[Batch], terms: Terms, layout: Layout, size: i
     favours the rows that have high leverage on the first, such as the few that tell two covariates apart.
     """
     rows, batches = backend(rows.y).constant((rows, batches))
-    unwarped = layout.only(np.zeros(len(terms), int))
+    unwarped = layout.unwarped()
     rarity = _rarity(batches, terms.nodes, layout.family.is_discrete)
     first = place(_sampled(rows, rarity, size, seed=1), terms, unwarped)
     leverage = _leverage(batches, first, terms, unwarped)

@@ -88,6 +88,15 @@ class TermBlock(NamedTuple):
     def penalty(self) -> Float[Array, "size"]:
         return self.smoothing @ self.parts
 
+    @property
+    def roughness(self) -> Float[Array, "size"]:
+        """Of each function: the sum of the parts, but for the first, which penalises the term's size."""
+        return self.parts[1:].sum(axis=0)
+
+    @property
+    def smoothest(self) -> Bool[Array, "size"]:
+        return self.roughness == self.roughness.min()
+
 
 class TensorBlock(TermBlock):
     is_diagonal = False

@@ -31,7 +31,7 @@ _NEGLIGIBLE = 0.04  # a spread of the log of the noise
 def noise_sums(working: Working) -> Float[Array, "5 terms nodes"]:
     """The near rows, their loss and its square; and the far rows below the fit and above it.
 
-    Rows that lack fit say nothing of the noise.
+    Rows that lack fit count for less, and for nothing once their inflation reaches the scale.
     """
     batch, estimate, u = working.batch, working.estimate, working.distance / working.deviation
     count = (

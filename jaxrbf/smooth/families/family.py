@@ -33,7 +33,7 @@ class Family:
     step: Any = 0.0  # of the lattice on which the response lies
     is_labels: Any = np.False_  # every row is one label
     flips: Any = 0.0  # the chance that an otherwise certain label is wrong
-    noise_ends: Any = CORE_ENDS  # the rows within these count in full for the dispersion model
+    noise_ends: Any = CORE_ENDS  # about where rows stop being near, for the dispersion model
 
     link_name: ClassVar[str] = ""
     takes: ClassVar[str] = "numbers"  # in the message that refuses a response
@@ -98,7 +98,7 @@ class Family:
         return self
 
     def tuned(self, tuning: Float[Array, ""]) -> Self:
-        """With this constant in its loss, as a round begins."""
+        """With this constant in its loss."""
         raise NotImplementedError
 
     def working(self, batch: Batch, estimate: Estimate, fitted: Array, noise: Noise) -> Working:

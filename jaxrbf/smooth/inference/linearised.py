@@ -187,6 +187,5 @@ def _loose_basis(terms: Terms, solution: Solution[FittedTerms]) -> Basis:
 
 def _loosened(block: TermBlock) -> TermBlock:
     """An effect that was too weak to show may yet be there."""
-    roughness = block.parts[1:].sum(axis=0)
-    most = (2 / np.count_nonzero(roughness == roughness.min())) ** 0.5
+    most = (2 / np.count_nonzero(block.smoothest)) ** 0.5
     return block._replace(smoothing=1 / (1 / block.smoothing + 1 / most))

@@ -56,9 +56,7 @@ def _adjusted_score(system: Reduced, index: Int[np.ndarray, "tested"]) -> tuple[
 
 def tested(block: TermBlock) -> tuple[Int[np.ndarray, "tested"], int]:
     """An interaction's functions from smooth to rough, and how many independent ones are the smoothest."""
-    roughness = block.parts[1:].sum(axis=0)
-    order = np.argsort(roughness, kind="stable")
-    smoothest = np.count_nonzero(roughness == roughness.min())
+    order, smoothest = np.argsort(block.roughness, kind="stable"), np.count_nonzero(block.smoothest)
     lead = np.unravel_index(order[:smoothest], [len(side) for side in block.sides])
     ranks = [
         np.linalg.matrix_rank(side[np.unique(used)]) for side, used in zip(block.sides, lead, strict=True)
